@@ -1,0 +1,153 @@
+"""What the gate needs from a check, and what it offers one."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+from assay.core.errors import InputError
+from assay.core.options import Options
+from assay.core.text import digest
+from assay.data.suite import Item, Suite
+from assay.models.base import Ability, Model
+from assay.models.requests import Generate, Reply, Request
+from assay.models.spec import ModelSpec
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A score's range and direction, fixed before anything is scored."""
+
+    low: float = 0.0
+    high: float = 1.0
+    lower_is_better: bool = False
+    clip_change: float | None = None
+    """For an unbounded score: each item's change is clipped to plus or minus this."""
+    tolerance: float | None = None
+    """The default, where it is not the usual share of the range."""
+
+    @property
+    def largest_change(self) -> float:
+        return self.clip_change or self.high - self.low
+
+    @property
+    def bounded(self) -> bool:
+        return math.isfinite(self.high - self.low)
+
+    @property
+    def worst(self) -> float:
+        return self.high if self.lower_is_better else self.low
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One sample of one item."""
+
+    item: Item
+    sample: int
+    run_seed: int
+
+    @property
+    def seed(self) -> int:
+        """The same for both models, so that chance differences between them cancel."""
+        return int(digest(self.run_seed, self.item.input_key, self.sample), 16) % 2**31
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one model scored in one trial. Without a score, `note` says what went wrong."""
+
+    score: float | None
+    text: str = ""
+    flags: tuple[str, ...] = ()
+    """Any of cut-off, refused, filtered, unparsed and too-long."""
+    note: str | None = None
+    raw: float | None = None
+    """The score before clipping, where it was clipped."""
+    output: str = ""
+    """Equal for equal outputs of the model."""
+
+    @classmethod
+    def of(
+        cls,
+        reply: Reply,
+        score: float | None,
+        *,
+        text: str | None = None,
+        unparsed: bool = False,
+        note: str | None = None,
+        raw: float | None = None,
+    ) -> "Outcome":
+        flags = [*([reply.finish] if reply.finish != "stop" else []), *["unparsed"] * unparsed]
+        shown = reply.text if text is None else text
+        output = digest(reply.text, reply.logprobs)
+        return cls(score, shown, tuple(flags), reply.error or note, raw, output)
+
+
+@dataclass(frozen=True)
+class Decoding:
+    max_tokens: int = 256
+    temperature: float = 0.0
+    samples: int = 1
+    stop: tuple[str, ...] = ()
+
+    def request(self, trial: Trial) -> Generate:
+        # A greedy reply has no use for the run's seed, and without it is found in the cache.
+        seed = trial.seed if self.temperature > 0 else trial.sample
+        return Generate(trial.item.messages, self.max_tokens, self.temperature, seed, self.stop)
+
+
+class Panel(Protocol):
+    """The models under test, and the helpers that scorers consult. Every reply is stored."""
+
+    @property
+    def models(self) -> Mapping[str, Model]:
+        """By role: `baseline` and `candidate`, or just `model`."""
+
+    def ask(self, requests: Sequence[Request]) -> dict[str, list[Reply]]:
+        """Put the same requests to every model under test."""
+
+    def helper(self, spec: ModelSpec) -> Model: ...
+
+    def consult(self, spec: ModelSpec, requests: Sequence[Request]) -> list[Reply]: ...
+
+
+class Check(ABC):
+    """Items, the requests for each, and how replies become scores."""
+
+    items: Sequence[Item]
+    scale: Scale = Scale()
+    samples: int = 1
+    decoding: Decoding | None = None
+    """Set where the models write replies."""
+    method: str = ""
+    """How the models are scored, in words. `prepare` may settle it."""
+
+    @abstractmethod
+    def prepare(self, panel: Panel) -> None:
+        """Choose a way of scoring that all the models support, or refuse."""
+
+    @abstractmethod
+    def opening_request(self, trial: Trial) -> Request:
+        """A trial's first request. The gate checks its length beforehand."""
+
+    @abstractmethod
+    def score(self, trials: Sequence[Trial], panel: Panel) -> dict[str, list[Outcome]]:
+        """Each role's outcome for each trial. It may ask the panel as often as it needs."""
+
+
+class Scorer(Options, ABC):
+    """A way to score a suite. Its fields are the options that users may set."""
+
+    uses_choices: ClassVar[bool] = False
+
+    @abstractmethod
+    def check(self, suite: Suite, decoding: Decoding) -> Check:
+        """Validate the suite, and make a check of it."""
+
+
+def require(models: Sequence[Model], ability: Ability, purpose: str) -> None:
+    for model in models:
+        if not model.can(ability):
+            raise InputError(f"{model.name} cannot {purpose}. Pick another model or scorer.")

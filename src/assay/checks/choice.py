@@ -1,0 +1,146 @@
+"""Multiple choice, by likelihood or by letter."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from string import ascii_uppercase
+from typing import Literal
+
+from assay.checks.base import Check, Decoding, Outcome, Panel, Scorer, Trial, require
+from assay.checks.matching import has_phrase, normalise, trimmed
+from assay.core.errors import InputError
+from assay.core.messages import Message
+from assay.core.text import digest
+from assay.data.suite import Item, Suite
+from assay.models.requests import Reply, Request, Score
+
+Method = Literal["auto", "likelihood", "letter-likelihood", "letter"]
+
+_REFERS_TO_OTHERS = re.compile(
+    r"(?i:\b(all|none|both|neither|any) of the (above|below|preceding)\b)"
+    r"|^(?i:both |neither |either |only )?\(?[A-E]\)?(,| and| or| nor) \(?[A-E]\b"
+)
+_ALONE = re.compile(r"\W{0,4}([A-Za-z])\W{0,4}")
+_MARKED = re.compile(
+    r"(?:\\boxed\{|(?i:\b(?:answer|choice|option|letter)\b(?: is| would be)?(?: option)?))"
+    r"[\s:*\"'(\[]{0,8}([A-Z])(?![\w'])(?!(?<=[AI]) (?!is\b|because\b)[a-z])"
+)
+_LEADING = re.compile(r"[\s*(\[]{0,4}([A-Z])\*{0,2}(?:[).:,\]](?!\w)|\n| - )")
+_BRACKETED = re.compile(r"[(*]([A-Z])[)*]")
+
+
+def extract_choice(reply: str, choices: Sequence[str]) -> int | None:
+    """The position of the choice that a reply names by its letter, or else by its text."""
+    letters = ascii_uppercase[: len(choices)]
+    if (alone := _ALONE.fullmatch(reply)) and alone[1].upper() in letters:
+        return letters.index(alone[1].upper())
+    text, options = normalise(reply), [trimmed(normalise(choice)) for choice in choices]
+    if trimmed(text) in options:
+        return options.index(trimmed(text))
+    marked = [match for match in _MARKED.finditer(reply) if match[1] in letters]
+    # "Option A is wrong" names a choice without picking it.
+    firm = [match for match in marked if not match[0].lower().startswith(("option", "choice"))]
+    if firm:
+        return letters.index(firm[-1][1])
+    if (leading := _LEADING.match(reply)) and leading[1] in letters:
+        return letters.index(leading[1])
+    named = {match[1] for match in marked} | set(_BRACKETED.findall(reply)) & set(letters)
+    found = [letters.index(letter) for letter in named]
+    found = found or [at for at, option in enumerate(options) if has_phrase(text, option)]
+    return found[0] if len(found) == 1 else None
+
+
+class Choice(Scorer):
+    """The model picks a right choice. Choices that tie share the credit."""
+
+    uses_choices = True
+
+    method: Method = "auto"
+    """`likelihood` of each choice's text, `letter-likelihood` of each listed letter, or a written
+    `letter`. `auto` takes a likelihood where both models give them, and of letters where the
+    suite's prompts list the choices."""
+    keep_order: bool = False
+    """Don't shuffle the choices."""
+    per_byte: bool = False
+    """Divide each choice's log-likelihood by its length, so that short ones aren't favoured."""
+
+    def check(self, suite: Suite, decoding: Decoding) -> Check:
+        if not suite.items[0].choices:
+            raise InputError(
+                f"{suite.source} has no choices. Name their column (--column choices=NAME), or "
+                "pick another --scorer."
+            )
+        return ChoiceCheck(self, suite.items, decoding)
+
+
+class ChoiceCheck(Check):
+    def __init__(self, options: Choice, items: Sequence[Item], decoding: Decoding) -> None:
+        self._options = options
+        self._writing = decoding
+        self.items = items
+
+    def prepare(self, panel: Panel) -> None:
+        models = list(panel.models.values())
+        self.method = self._options.method
+        if self.method == "auto":
+            scores = all(model.can("score-text") for model in models)
+            by_likelihood = "letter-likelihood" if self.items[0].listed else "likelihood"
+            self.method = by_likelihood if scores else "letter"
+        if self.method == "letter":
+            require(models, "generate", "write replies")
+            self.decoding, self.samples = self._writing, self._writing.samples
+        else:
+            require(models, "score-text", "give log-likelihoods, which this method needs")
+        for item in self.items if self.method != "likelihood" else ():
+            if len(item.choices) > len(ascii_uppercase):
+                raise InputError(
+                    f"{item.place} has {len(item.choices)} choices, and letters allow 26. "
+                    "Offer fewer, or score the reply with --scorer exact."
+                )
+
+    def _shown(self, trial: Trial) -> list[str]:
+        choices = trial.item.choices
+        if self._options.keep_order or any(map(_REFERS_TO_OTHERS.search, choices)):
+            return list(choices)
+        # Unlisted choices have no order that a model could see; one order lets the cache hit.
+        if self.method == "likelihood":
+            return sorted(choices)
+        return sorted(choices, key=lambda choice: digest(trial.seed, choice))
+
+    def opening_request(self, trial: Trial) -> Request:
+        shown, messages = self._shown(trial), trial.item.messages
+        if self.method == "likelihood":
+            return Score(messages, tuple(shown))
+        lines = [f"{letter}. {text}" for letter, text in zip(ascii_uppercase, shown, strict=False)]
+        question = "\n".join(
+            [messages[-1].content, *lines, "Answer with the letter only.\nAnswer:"]
+        )
+        messages = (*messages[:-1], Message("user", question))
+        if self.method == "letter":
+            return replace(self._writing.request(trial), messages=messages)
+        return Score(messages, tuple(ascii_uppercase[: len(shown)]))
+
+    def score(self, trials: Sequence[Trial], panel: Panel) -> dict[str, list[Outcome]]:
+        answers = panel.ask([self.opening_request(trial) for trial in trials])
+        return {
+            role: list(map(self._outcome, trials, replies)) for role, replies in answers.items()
+        }
+
+    def _outcome(self, trial: Trial, reply: Reply) -> Outcome:
+        if reply.error:
+            return Outcome.of(reply, None)
+        shown, right = self._shown(trial), trial.item.answers
+        if reply.logprobs is None:
+            picked = extract_choice(reply.text, shown)
+            if picked is None:
+                return Outcome.of(reply, 0.0, unparsed=True)
+            text = reply.text if shown[picked] in reply.text else f"{reply.text} → {shown[picked]}"
+            return Outcome.of(reply, float(shown[picked] in right), text=text)
+        by_length = self._options.per_byte and self.method == "likelihood"
+        values = [
+            logprob / len(choice.encode()) if by_length else logprob
+            for logprob, choice in zip(reply.logprobs, shown, strict=True)
+        ]
+        best = [choice for choice, value in zip(shown, values, strict=True) if value == max(values)]
+        score = sum(choice in right for choice in best) / len(best)
+        return Outcome.of(reply, score, text=" | ".join(best), note="tie" if best[1:] else None)

@@ -1,0 +1,122 @@
+"""Checks in which each model writes a reply that is then scored."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import ClassVar
+
+import numpy as np
+
+from assay.checks.base import Check, Decoding, Outcome, Panel, Scale, Scorer, Trial, require
+from assay.core.errors import InputError
+from assay.core.text import shorten
+from assay.data.suite import Item, Suite
+from assay.models.requests import Reply, Request
+
+
+@dataclass(frozen=True)
+class Missing:
+    """The scorer, not the model, failed on this reply."""
+
+    reason: str
+
+
+Grade = float | Missing | None
+
+
+class ReplyScorer(Scorer):
+    """Scores a reply's text. Write `grade`, or `grade_all` to work in batches."""
+
+    needs_answer: ClassVar[bool] = True
+
+    def grade(self, item: Item, reply: str) -> Grade:
+        """The score. `None` means that no answer could be read, which gets the worst score."""
+        raise TypeError(f"{type(self).__name__} must define grade or grade_all.")
+
+    def grade_all(self, replies: Sequence[tuple[Item, str]], panel: Panel) -> list[Grade]:
+        return [self.grade(item, reply) for item, reply in replies]
+
+    def scale(self) -> Scale:
+        return Scale()
+
+    def clips(self) -> bool:
+        """Whether a score outside the range is clipped, instead of refused."""
+        return False
+
+    def usable_items(self, suite: Suite) -> Sequence[Item]:
+        """The suite's items, validated before any model is opened."""
+        for item in suite.items if self.needs_answer else ():
+            if not item.answers:
+                raise InputError(
+                    f"{item.place} has no answer, which this scorer needs. Fill it in, or name "
+                    "its column: --column answer=NAME"
+                )
+        return suite.items
+
+    def prepare(self, panel: Panel) -> None:
+        """Open and check any helper model."""
+        return
+
+    def check(self, suite: Suite, decoding: Decoding) -> Check:
+        return ReplyCheck(self, self.usable_items(suite), decoding)
+
+    def outcomes(self, replies: Sequence[tuple[Item, Reply]], panel: Panel) -> list[Outcome]:
+        # What a server marks as a refusal is no answer, however it is worded.
+        answered = [
+            (item, "" if reply.finish == "refused" else reply.text)
+            for item, reply in replies
+            if not reply.error
+        ]
+        grades = iter(self.grade_all(answered, panel))
+        return [
+            Outcome.of(reply, None) if reply.error else self._outcome(item, reply, next(grades))
+            for item, reply in replies
+        ]
+
+    def _outcome(self, item: Item, reply: Reply, grade: Grade) -> Outcome:
+        scale = self.scale()
+        if isinstance(grade, Missing):
+            return Outcome.of(reply, None, note=grade.reason)
+        if grade is None:
+            return Outcome.of(reply, scale.worst, unparsed=True)
+        if not isinstance(grade, Real | np.bool_) or not math.isfinite(grade):
+            raise InputError(
+                f"{item.place}: the scorer gave {shorten(repr(grade))}. It must give a finite "
+                "number, or None for a reply that it cannot read."
+            )
+        score = min(max(float(grade), scale.low), scale.high)
+        outside = abs(score - grade) > 1e-9 * scale.largest_change
+        if outside and not self.clips():
+            raise InputError(
+                f"{item.place}: the score {float(grade):g} is outside the range {scale.low:g} to "
+                f"{scale.high:g}. State the true one with --scorer-option 'range=[LOW,HIGH]', or "
+                "add --scorer-option clip=true."
+            )
+        return Outcome.of(reply, score, raw=float(grade) if outside else None)
+
+
+class ReplyCheck(Check):
+    decoding: Decoding
+
+    def __init__(self, scorer: ReplyScorer, items: Sequence[Item], decoding: Decoding) -> None:
+        self._scorer = scorer
+        self.items = items
+        self.decoding = decoding
+        self.samples = decoding.samples
+        self.scale = scorer.scale()
+        self.method = "written reply"
+
+    def prepare(self, panel: Panel) -> None:
+        require(list(panel.models.values()), "generate", "write replies")
+        self._scorer.prepare(panel)
+
+    def opening_request(self, trial: Trial) -> Request:
+        return self.decoding.request(trial)
+
+    def score(self, trials: Sequence[Trial], panel: Panel) -> dict[str, list[Outcome]]:
+        items = [trial.item for trial in trials]
+        return {
+            role: self._scorer.outcomes(list(zip(items, replies, strict=True)), panel)
+            for role, replies in panel.ask([self.opening_request(each) for each in trials]).items()
+        }

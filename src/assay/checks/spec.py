@@ -1,0 +1,174 @@
+"""How a user describes a check, and the scorers that can be named."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, field_serializer, field_validator
+
+from assay.checks.base import Check, Decoding, Scorer
+from assay.checks.number import gold_numbers
+from assay.core.errors import InputError
+from assay.core.functions import anchor_function, function_name
+from assay.core.options import Options
+from assay.core.registry import Registry
+from assay.data.choices import AnswerFormat
+from assay.data.numbers import DecimalMark
+from assay.data.reader import anchor_source, source_name
+from assay.data.suite import Suite, read_suite
+from assay.models.spec import GIVEN_IN_PYTHON, ModelSpec
+
+SCORERS: Registry[type[Scorer]] = Registry(
+    "scorer",
+    {
+        "exact": "assay.checks.matching:Exact",
+        "contains": "assay.checks.matching:Contains",
+        "avoids": "assay.checks.matching:Avoids",
+        "regex": "assay.checks.matching:Regex",
+        "number": "assay.checks.number:Number",
+        "choice": "assay.checks.choice:Choice",
+        "json": "assay.checks.structured:Json",
+        "refusal": "assay.checks.matching:Refusal",
+        "similarity": "assay.checks.model_scorers:Similarity",
+        "chrf": "assay.checks.matching:Chrf",
+        "classifier": "assay.checks.model_scorers:Classifier",
+        "judge": "assay.checks.model_scorers:Judge",
+        "likelihood": "assay.checks.likelihood:Likelihood",
+        "python": "assay.checks.function:Function",
+    },
+)
+
+
+class CheckSpec(Options):
+    """A suite, with how to read and score it."""
+
+    suite: str | list[dict[str, Any]]
+    """A table's file, a data set as `hf:NAME[:CONFIG][#SPLIT]`, or in Python a list of rows."""
+    name: str = ""
+    """The check's name in reports. Default: the file's."""
+    scorer: str | Callable[..., Any] | None = None
+    """A scorer's name, or `python:FILE.py:FUNCTION`. Default: `choice`, `number`, `exact` or
+    `likelihood`, as the suite suggests."""
+    scorer_options: dict[str, Any] = Field(default_factory=dict)
+    """The scorer's options."""
+    tolerance: float | None = Field(None, ge=0)
+    """The largest acceptable drop, in the score's units. Default: 0.05 of its range."""
+    samples: int = Field(1, ge=1, le=1000)
+    """Replies for each item. They count as one unit."""
+    temperature: float = Field(0, ge=0)
+    """0 decodes greedily."""
+    max_tokens: int = Field(256, ge=1)
+    """The longest reply, reasoning included."""
+    stop: list[str] = Field(default_factory=list)
+    """Texts that end a reply."""
+    keep_order: bool = False
+    """Don't shuffle choices."""
+    columns: dict[str, str] = Field(default_factory=dict)
+    """The column for a role, such as `prompt: Question`. An empty name turns the role off."""
+    prompt_template: str | None = None
+    """Builds the prompt from columns, as in `Q: {question}`."""
+    answer_format: AnswerFormat | None = None
+    """How answers name a choice, where that is ambiguous."""
+    encoding: str | None = None
+    """The file's text encoding, where it is not Unicode or Windows-1252."""
+    decimal: DecimalMark | None = None
+    """The decimal mark, where it is ambiguous."""
+    slices: list[str] = Field(default_factory=list)
+    """Columns to break the scores down by. Default: each with few values."""
+
+    @field_validator("suite", mode="before")
+    @classmethod
+    def _as_text_or_rows(cls, value: Any) -> Any:
+        if hasattr(value, "itertuples"):
+            return value.to_dict("records")
+        return str(value) if isinstance(value, Path) else value
+
+    @field_validator("stop", "slices", mode="before")
+    @classmethod
+    def _as_list(cls, value: Any) -> Any:
+        texts = [value] if isinstance(value, str) else value
+        if isinstance(texts, list | tuple) and "" in texts:
+            raise ValueError("must not hold an empty text")
+        return texts
+
+    @field_serializer("suite")
+    def _stored_suite(self, suite: object) -> str:
+        # A run keeps the items themselves.
+        return suite if isinstance(suite, str) else "rows"
+
+    @field_serializer("scorer", "scorer_options")
+    def _stored_scorer(self, value: object) -> object:
+        return _storable(value)
+
+    @property
+    def title(self) -> str:
+        return self.name or (source_name(self.suite) if isinstance(self.suite, str) else "suite")
+
+    def anchored(self, folder: Path) -> Self:
+        """The same spec, with relative paths taken from `folder`."""
+        changes: dict[str, Any] = {}
+        if isinstance(self.suite, str):
+            changes["suite"] = anchor_source(self.suite, folder)
+        if isinstance(self.scorer, str) and self.scorer.startswith("python:"):
+            changes["scorer"] = "python:" + anchor_function(self.scorer[7:], folder)
+        if options := dict(self.scorer_options):
+            if isinstance(options.get("function"), str):
+                options["function"] = anchor_function(options["function"], folder)
+            if isinstance(options.get("schema"), str | Path):
+                options["schema"] = str((folder / options["schema"]).resolve())
+            if "model" in options:
+                options["model"] = ModelSpec.of(options["model"], "scorer's model").anchored(folder)
+            changes["scorer_options"] = options
+        return self.model_copy(update=changes)
+
+    def read(self) -> Suite:
+        scorer = self._named_scorer()[0]
+        return read_suite(
+            self.suite,
+            columns=self.columns,
+            prompt_template=self.prompt_template,
+            answer_format=self.answer_format,
+            encoding=self.encoding,
+            decimal=self.decimal,
+            as_choices=scorer is None or SCORERS.get(scorer).uses_choices,
+        )
+
+    def scorer_name(self, suite: Suite) -> str:
+        return self._named_scorer()[0] or _default_scorer(suite)
+
+    def build(self, suite: Suite) -> Check:
+        name, options = self.scorer_name(suite), self._named_scorer()[1]
+        if self.keep_order and name == "choice":
+            options["keep_order"] = True
+        scorer = SCORERS.get(name).parse(options, f"The scorer {name} of {self.title}")
+        decoding = Decoding(self.max_tokens, self.temperature, self.samples, tuple(self.stop))
+        return scorer.check(suite, decoding)
+
+    def _named_scorer(self) -> tuple[str | None, dict[str, Any]]:
+        if callable(self.scorer):
+            return "python", {"function": self.scorer, **self.scorer_options}
+        if self.scorer and self.scorer.startswith("python:"):
+            return "python", {"function": self.scorer[7:], **self.scorer_options}
+        return self.scorer, dict(self.scorer_options)
+
+
+def _storable(value: object) -> object:
+    if isinstance(value, ModelSpec):
+        return value.model_dump(mode="json", exclude_unset=True)
+    if isinstance(value, Mapping):
+        return {key: _storable(each) for key, each in value.items()}
+    return GIVEN_IN_PYTHON + function_name(value) if callable(value) else value
+
+
+def _default_scorer(suite: Suite) -> str:
+    if suite.items[0].choices:
+        return "choice"
+    if not any(item.answers for item in suite.items):
+        if suite.is_text:
+            return "likelihood"
+        raise InputError(
+            f"{suite.source} has no answer column. Name it (--column answer=NAME), or pick a "
+            "--scorer that needs none, such as refusal, json, classifier or judge."
+        )
+    numeric = all(None not in numbers for numbers in gold_numbers(suite))
+    return "number" if numeric else "exact"

@@ -1,0 +1,5 @@
+"""The `assay` command: parse, call one library function, render."""
+
+from assay.cli.app import main
+
+__all__ = ["main"]

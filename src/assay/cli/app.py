@@ -1,0 +1,37 @@
+"""The list of commands. Each imports the library only when it runs."""
+
+from typing import Annotated
+
+import typer
+
+from assay import __version__
+from assay.cli import gate, reports
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(gate.audit)
+app.command()(gate.profile)
+app.command()(reports.report)
+app.command("list")(reports.catalogue)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"assay {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Tell whether a changed model is worse, with a statistical guarantee.
+
+    Exit status: 0 pass or done, 1 fail, 2 bad input, 3 undecided, 4 the run broke.
+    """
+
+
+def main() -> None:
+    app(prog_name="assay")

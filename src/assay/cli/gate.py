@@ -1,0 +1,116 @@
+"""`assay audit` and `assay profile`."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import assay
+from assay.cli import options as o
+from assay.cli.console import conclude, guarded
+
+_MODEL = "A Hugging Face name or folder, an adapter, openai:MODEL[@URL] or python:FILE.py:NAME."
+_RUNS = Path("assay-runs")
+
+Model = Annotated[str | None, typer.Argument(help=_MODEL, show_default=False)]
+
+
+def _shared_flags(
+    suite: o.Suite = None,
+    config: o.Config = None,
+    scorer: o.Scorer = None,
+    scorer_option: o.ScorerOption = None,
+    slices: o.Slice = None,
+    out: o.Out = None,
+    resume: o.Resume = None,
+    dry_run: o.DryRun = False,
+    no_cache: o.NoCache = False,
+    as_json: o.Json = False,
+    alpha: o.Alpha = None,
+    seed: o.Seed = None,
+    reserve: o.Reserve = None,
+    column: o.Column = None,
+    prompt_template: o.PromptTemplate = None,
+    answer_format: o.AnswerFormat = None,
+    keep_order: o.KeepOrder = False,
+    encoding: o.Encoding = None,
+    decimal: o.Decimal = None,
+    samples: o.Samples = None,
+    temperature: o.Temperature = None,
+    max_tokens: o.MaxTokens = None,
+    stop: o.Stop = None,
+    system: o.System = None,
+    precision: o.Precision = None,
+    template: o.Template = None,
+    device: o.Device = None,
+    batch_size: o.BatchSize = None,
+    window: o.Window = None,
+    base: o.Base = None,
+    trust_remote_code: o.TrustRemoteCode = False,
+    allow_pickle: o.AllowPickle = False,
+    key_env: o.KeyEnv = None,
+    concurrency: o.Concurrency = None,
+    timeout: o.Timeout = None,
+    retries: o.Retries = None,
+    patience: o.Patience = None,
+) -> None:
+    """Declares the flags of both commands."""
+
+
+@o.with_flags_of(_shared_flags)
+def audit(
+    baseline: Model = None,
+    candidate: Annotated[str | None, typer.Argument(help="Likewise.", show_default=False)] = None,
+    tolerance: o.Tolerance = None,
+    all_items: o.AllItems = False,
+    baseline_quantize: o.SideQuantize = None,
+    candidate_quantize: o.SideQuantize = None,
+    baseline_revision: o.SideRevision = None,
+    candidate_revision: o.SideRevision = None,
+    baseline_precision: o.SidePrecision = None,
+    candidate_precision: o.SidePrecision = None,
+    baseline_system: o.SideSystem = None,
+    candidate_system: o.SideSystem = None,
+    baseline_template: o.SideTemplate = None,
+    candidate_template: o.SideTemplate = None,
+    baseline_key_env: o.SideKeyEnv = None,
+    candidate_key_env: o.SideKeyEnv = None,
+    **shared: Any,
+) -> None:
+    """Decide whether CANDIDATE is worse than BASELINE."""
+    flags = {**locals(), **shared, "shared": None}
+    with guarded():
+        arguments = o.library_arguments(flags)
+        for role in ("baseline", "candidate"):
+            names = [name for name in arguments if name.startswith(f"{role}_")]
+            own = {name.removeprefix(f"{role}_"): arguments.pop(name) for name in names}
+            own |= {"model": arguments.pop(role)} if role in arguments else {}
+            arguments[role] = own or None
+        _run(assay.audit, arguments, as_json=shared["as_json"])
+
+
+@o.with_flags_of(_shared_flags)
+def profile(
+    model: Model = None, quantize: o.Quantize = None, revision: o.Revision = None, **shared: Any
+) -> None:
+    """Score one model, with intervals."""
+    with guarded():
+        own = o.library_arguments({"model": model, "quantize": quantize, "revision": revision})
+        arguments = {**o.library_arguments(shared), "model": own or None}
+        _run(assay.profile, arguments, as_json=shared["as_json"])
+
+
+def _run(
+    command: Callable[..., "assay.Report"], arguments: dict[str, Any], *, as_json: bool
+) -> None:
+    from assay.cli.progress import progress_display
+
+    if not arguments.keys() & {"out", "resume", "dry_run"}:
+        arguments["out"] = _RUNS / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    with progress_display() as progress:
+        report = command(**arguments, progress=progress)
+    folder = None if "dry_run" in arguments else arguments.get("resume") or arguments["out"]
+    conclude(report, folder, as_json=as_json)

@@ -1,0 +1,221 @@
+"""Options that several commands share, so that one idea has one flag."""
+
+import inspect
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from assay.core.errors import InputError
+
+
+def option(panel: str | None, text: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(
+        *names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False
+    )
+
+
+VERDICT, READING, REPLIES = "Verdict", "Reading files", "Replies"
+MODELS, SIDES, ENDPOINTS = "Models", "One side only", "Endpoints"
+
+Precisions = Literal["auto", "float32", "bfloat16", "float16"]
+Quantizations = Literal["int8", "int4", "bnb-8bit", "bnb-4bit"]
+Command = Callable[..., None]
+Texts = list[str] | None
+
+Json = Annotated[bool, option(None, "Print the report as JSON, and nothing else.", "--json")]
+Suite = Annotated[
+    Texts,
+    option(
+        None,
+        "A file of items, hf:DATASET, or a check in the config. Repeatable.",
+        metavar="FILE|NAME",
+    ),
+]
+Config = Annotated[
+    Path | None,
+    option(None, "Checks and settings. Default: assay.yaml, if no suite is given.", metavar="FILE"),
+]
+Scorer = Annotated[
+    str | None,
+    option(
+        None,
+        "How replies are scored; see `assay list`. Default: by the suite's columns.",
+        metavar="NAME",
+    ),
+]
+ScorerOption = Annotated[
+    Texts, option(None, "An option of the scorer. Repeatable.", metavar="NAME=VALUE")
+]
+Out = Annotated[
+    Path | None,
+    option(None, "Where to store the run. Default: a new folder in assay-runs.", metavar="DIR"),
+]
+Resume = Annotated[Path | None, option(None, "Continue a stopped run.", metavar="DIR")]
+DryRun = Annotated[
+    bool, option(None, "Only estimate items, tokens and the chance of a verdict.", "--dry-run")
+]
+NoCache = Annotated[
+    bool, option(None, "Neither read nor write replies of other runs.", "--no-cache")
+]
+Slice = Annotated[
+    Texts,
+    option(None, "A column to break scores down by. Repeatable.", "--slice", metavar="COLUMN"),
+]
+
+Tolerance = Annotated[
+    float | None,
+    option(
+        VERDICT,
+        "The largest acceptable drop, in the score's units. Default: 0.05 of its range.",
+        metavar="T",
+    ),
+]
+Alpha = Annotated[
+    float | None,
+    option(
+        VERDICT, "The greatest chance of each kind of wrong verdict. Default: 0.05.", metavar="A"
+    ),
+]
+Seed = Annotated[
+    int | None,
+    option(VERDICT, "Orders items and choices, and seeds sampling. Default: 0.", metavar="N"),
+]
+AllItems = Annotated[
+    bool, option(VERDICT, "Go on scoring after a check is decided.", "--all-items")
+]
+Reserve = Annotated[
+    float | None,
+    option(VERDICT, "Withhold this share of the groups for later use.", metavar="SHARE"),
+]
+
+Column = Annotated[
+    Texts,
+    option(
+        READING, "The column for a role, as in answer=Solution. Repeatable.", metavar="ROLE=NAME"
+    ),
+]
+PromptTemplate = Annotated[
+    str | None,
+    option(READING, "Build prompts from columns, as in 'Q: {question}'.", metavar="TEXT"),
+]
+AnswerFormat = Annotated[
+    Literal["text", "letter", "index0", "index1"] | None,
+    option(READING, "How answers name a choice: text, letter, index0 or index1.", metavar="NAME"),
+]
+KeepOrder = Annotated[bool, option(READING, "Don't shuffle choices.", "--keep-order")]
+Encoding = Annotated[
+    str | None, option(READING, "The text encoding, where it is not Unicode.", metavar="NAME")
+]
+Decimal = Annotated[
+    Literal["point", "comma"] | None,
+    option(READING, "The decimal mark, where it is ambiguous.", metavar="point|comma"),
+]
+
+Samples = Annotated[int | None, option(REPLIES, "Replies for each item. Default: 1.", metavar="K")]
+Temperature = Annotated[float | None, option(REPLIES, "Default: 0, which is greedy.", metavar="X")]
+MaxTokens = Annotated[int | None, option(REPLIES, "The longest reply. Default: 256.", metavar="N")]
+Stop = Annotated[
+    Texts,
+    option(REPLIES, r"Text that ends a reply; \n is a line break. Repeatable.", metavar="TEXT"),
+]
+
+_PRECISION = "auto, float32, bfloat16 or float16."
+_QUANTIZE = "Quantise on loading: int8, int4, bnb-8bit or bnb-4bit."
+_REVISION = "A Hub revision; for an endpoint, a name under which its replies are cached."
+_TEMPLATE = "The chat template: auto, none or a Jinja file."
+_KEY = "The variable that holds the key."
+System = Annotated[str | None, option(MODELS, "A system prompt.", metavar="TEXT")]
+Precision = Annotated[Precisions | None, option(MODELS, _PRECISION, metavar="NAME")]
+Quantize = Annotated[Quantizations | None, option(MODELS, _QUANTIZE, metavar="NAME")]
+Revision = Annotated[str | None, option(MODELS, _REVISION, metavar="NAME")]
+Template = Annotated[str | None, option(MODELS, _TEMPLATE, metavar="NAME")]
+Device = Annotated[
+    str | None,
+    option(MODELS, "cpu, cuda, cuda:1 or mps. Default: the best present.", metavar="NAME"),
+]
+BatchSize = Annotated[int | None, option(MODELS, "Sequences computed at once.", metavar="N")]
+Window = Annotated[
+    int | None, option(MODELS, "The limit in tokens, if not the configured one.", metavar="N")
+]
+Base = Annotated[
+    str | None, option(MODELS, "An adapter's base, if not the one it names.", metavar="MODEL")
+]
+TrustRemoteCode = Annotated[
+    bool, option(MODELS, "Run code that comes with a model.", "--trust-remote-code")
+]
+AllowPickle = Annotated[bool, option(MODELS, "Load weights stored as a pickle.", "--allow-pickle")]
+
+SideRevision = Annotated[str | None, option(SIDES, _REVISION, metavar="NAME")]
+SideQuantize = Annotated[Quantizations | None, option(SIDES, _QUANTIZE, metavar="NAME")]
+SidePrecision = Annotated[Precisions | None, option(SIDES, "As --precision.", metavar="NAME")]
+SideSystem = Annotated[str | None, option(SIDES, "As --system.", metavar="TEXT")]
+SideTemplate = Annotated[str | None, option(SIDES, "As --template.", metavar="NAME")]
+SideKeyEnv = Annotated[str | None, option(SIDES, "As --key-env.", metavar="VAR")]
+
+KeyEnv = Annotated[str | None, option(ENDPOINTS, _KEY, metavar="VAR")]
+Concurrency = Annotated[
+    int | None, option(ENDPOINTS, "Requests in flight to each model. Default: 8.", metavar="N")
+]
+Timeout = Annotated[
+    float | None, option(ENDPOINTS, "Seconds to wait for a reply. Default: 120.", metavar="S")
+]
+Retries = Annotated[
+    int | None, option(ENDPOINTS, "Further tries after a passing fault. Default: 4.", metavar="N")
+]
+Patience = Annotated[
+    float | None, option(ENDPOINTS, "Seconds to wait out an outage. Default: 300.", metavar="S")
+]
+
+
+def with_flags_of(source: Callable[..., None]) -> Callable[[Command], Command]:
+    """Give a command the flags of `source`, which it receives as its `**` arguments."""
+
+    def decorate(command: Command) -> Command:
+        *own, _ = inspect.signature(command).parameters.values()
+        shared = inspect.signature(source).parameters.values()
+        # Help lists panels in order of their first flag, and one side's flags belong last.
+        late = [each for each in own if each.name.startswith(("baseline_", "candidate_"))]
+        parameters = [*(each for each in own if each not in late), *shared, *late]
+        vars(command)["__signature__"] = inspect.Signature(parameters)
+        command.__annotations__ = {each.name: each.annotation for each in parameters}
+        return command
+
+    return decorate
+
+
+def library_arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags that were given, under the library's names and in its forms."""
+    given = {name: each for name, each in flags.items() if each is not None and each is not False}
+    given.pop("as_json", None)
+    if given.pop("no_cache", False):
+        given["cache"] = False
+    if "column" in given:
+        given["columns"] = _pairs(given.pop("column"), "--column")
+    if "scorer_option" in given:
+        pairs = _pairs(given.pop("scorer_option"), "--scorer-option")
+        given["scorer_options"] = {name: _value(name, text) for name, text in pairs.items()}
+    if "stop" in given:
+        given["stop"] = [text.replace(r"\n", "\n") for text in given["stop"]]
+    if "prompt_template" in given:
+        given["prompt_template"] = given["prompt_template"].replace(r"\n", "\n")
+    return given
+
+
+def _pairs(entries: list[str], flag: str) -> dict[str, str]:
+    for entry in entries:
+        if "=" not in entry:
+            raise InputError(f"{flag} takes NAME=VALUE, got {entry!r}.")
+    return {name.strip(): value for name, _, value in (each.partition("=") for each in entries)}
+
+
+def _value(name: str, text: str) -> Any:
+    """Lists and mappings are written as JSON; the scorer converts other text itself."""
+    if name != "pattern" and text.startswith(("[", "{")):
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError):
+            pass
+    return text

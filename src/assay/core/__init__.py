@@ -1,0 +1,1 @@
+"""Errors, reports and the registry: what every other package shares."""

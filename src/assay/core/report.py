@@ -1,0 +1,127 @@
+"""What every command returns. `report.json` is exactly this."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from assay.core.errors import InputError, require_format
+from assay.core.verdict import Verdict
+
+REPORT_FORMAT = 1
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class Guarantee(_Record):
+    """What kind of statement a finding is, and what it assumes."""
+
+    kind: Literal["proof", "finite-sample", "large-sample", "estimate"]
+    method: str | None = None
+    assumes: list[str] = Field(default_factory=list)
+
+
+class TracePoint(_Record):
+    """The estimate and its interval after some number of items."""
+
+    items: int
+    value: float
+    interval: tuple[float, float] | None = None
+
+
+class Slice(_Record):
+    """Mean scores of the rows that share a value in one column. It carries no guarantee."""
+
+    column: str
+    label: str
+    rows: int
+    scores: dict[str, float]
+
+
+class Answer(_Record):
+    """What one model made of one item."""
+
+    text: str = ""
+    score: float | None = None
+    note: str | None = None
+
+
+class Example(_Record):
+    """One item with each model's answer."""
+
+    id: str
+    kind: Literal["worse", "better", "error", "low"]
+    prompt: str = ""
+    expected: str | None = None
+    answers: dict[str, Answer]
+
+
+class Finding(_Record):
+    """One check's result, or one figure. Fields that don't apply are `None`."""
+
+    name: str
+    verdict: Verdict | None = None
+    summary: str = ""
+    items: int | None = None
+    """Independent units that the figures rest on."""
+    errors: int | None = None
+    """Units in which a score is missing."""
+    baseline: float | None = None
+    candidate: float | None = None
+    change: float | None = None
+    """Candidate minus baseline, in the score's units."""
+    value: float | None = None
+    interval: tuple[float, float] | None = None
+    """Around `change`, or around `value` where there is one figure."""
+    level: float | None = None
+    tolerance: float | None = None
+    lower_is_better: bool | None = None
+    guarantee: Guarantee | None = None
+    notes: list[str] = Field(default_factory=list)
+    details: dict[str, int | float | str] = Field(default_factory=dict)
+    trace: list[TracePoint] = Field(default_factory=list)
+    slices: list[Slice] = Field(default_factory=list)
+    examples: list[Example] = Field(default_factory=list)
+
+    @property
+    def boundary(self) -> float | None:
+        """The change beyond which the candidate counts as worse."""
+        if self.tolerance is None:
+            return None
+        return self.tolerance if self.lower_is_better else -self.tolerance
+
+
+class Report(_Record):
+    """A command's findings, with the verdict over all of them where there is one."""
+
+    format: int = REPORT_FORMAT
+    command: str = "audit"
+    verdict: Verdict | None = None
+    alpha: float | None = None
+    summary: str = ""
+    warnings: list[str] = Field(default_factory=list)
+    findings: list[Finding]
+    models: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    settings: dict[str, Any] = Field(default_factory=dict)
+
+    def to_json(self) -> str:
+        return json.dumps(self.model_dump(mode="json", exclude_none=True), indent=2) + "\n"
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Read a `report.json`."""
+        try:
+            stored = json.loads(Path(path).read_bytes())
+            version = stored.get("format") if isinstance(stored, dict) else None
+            require_format(version, REPORT_FORMAT, str(path))
+            return cls.model_validate(stored)
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        except (json.JSONDecodeError, UnicodeError, RecursionError, ValidationError):
+            raise InputError(
+                f"{path} is damaged, or is not an assay report. Give a run's folder or its "
+                "report.json."
+            ) from None

@@ -1,0 +1,85 @@
+"""The one way in for every table that a user gives."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from assay.core.errors import InputError
+from assay.data.binary_tables import read_dataset, read_parquet, read_workbook
+from assay.data.decoding import decode, read_bytes
+from assay.data.delimited import read_delimited
+from assay.data.json_tables import read_json
+from assay.data.table import Table, table_from_records
+
+TableSource = str | Path | Iterable[Mapping[str, Any]]
+
+_STARTS_AS_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
+
+
+def split_source(source: str) -> tuple[str, str | None]:
+    """`book.xlsx#Sheet2` is a file and a part of it, unless a file has that whole name."""
+    location, mark, part = source.rpartition("#")
+    if mark and (source.startswith("hf:") or not _exists(source)):
+        return location, part
+    return source, None
+
+
+def _exists(path: str) -> bool:
+    try:
+        return Path(path).expanduser().exists()
+    except (OSError, RuntimeError):
+        return False
+
+
+def anchor_source(source: str, folder: Path) -> str:
+    """The same source, with a relative path taken from `folder`."""
+    return source if source.startswith("hf:") else str(folder / Path(source).expanduser())
+
+
+def source_name(source: str) -> str:
+    """A short name for a table: `support` for `data/support.csv.gz`."""
+    location, part = split_source(source)
+    stem = Path(location.removeprefix("hf:").removesuffix(".gz"))
+    return "-".join(filter(None, [stem.name if source.startswith("hf:") else stem.stem, part]))
+
+
+def read_table(
+    source: TableSource, expected: Collection[str], *, encoding: str | None = None
+) -> Table:
+    """Read a file by its content, whatever its name says.
+
+    `expected` holds the plain names of columns that the caller looks for; they pick out the
+    header row, the separator and the sheet.
+    """
+    if isinstance(source, str | Path):
+        table = _read(str(source), expected, encoding)
+    else:
+        table = table_from_records("The given table", enumerate(source, 1), "row")
+    if not len(table):
+        raise InputError(f"{table.source} is empty. It needs column names and at least one row.")
+    return table
+
+
+def _read(source: str, expected: Collection[str], encoding: str | None) -> Table:
+    location, part = split_source(source)
+    path = Path(location).expanduser()
+    if location.startswith("hf:") or (_exists(location) and path.is_dir()):
+        return read_dataset(location[3:] if location.startswith("hf:") else str(path), part)
+    content = read_bytes(path)
+    if content.startswith(b"PK\x03\x04"):
+        return read_workbook(content, location, expected, part)
+    if content.startswith(b"PAR1"):
+        return read_parquet(content, location)
+    if content.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{location} is an old or locked workbook. Save it as plain xlsx or CSV.")
+    notes: list[str] = []
+    text = decode(content, location, encoding, notes)
+    del content
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in (".json", ".jsonl", ".ndjson") or _STARTS_AS_JSON.match(text):
+        table = read_json(text, location, expected, part)
+    else:
+        table = read_delimited(text, location, expected, tabs=suffix in (".tsv", ".tab"))
+    table.notes[:0] = notes
+    return table

@@ -1,0 +1,1 @@
+"""Audits and profiles: planning, running, storing and summing up."""

@@ -1,0 +1,257 @@
+"""A run's settings, gathered from `assay.yaml` and from arguments."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict
+
+import yaml
+from pydantic import Field
+
+from assay.checks.spec import CheckSpec
+from assay.core.errors import InputError, require_format, suggest
+from assay.core.options import Options
+from assay.core.text import shorten
+from assay.data.choices import AnswerFormat
+from assay.data.decoding import decode, read_bytes
+from assay.data.numbers import DecimalMark
+from assay.models.spec import ModelSpec, Precision
+from assay.stats.arguments import check_alpha
+
+CONFIG_FORMAT = 1
+DEFAULT_CONFIG = Path("assay.yaml")
+RUNNING_SETTINGS = {
+    "batch_size",
+    "concurrency",
+    "timeout",
+    "retries",
+    "patience",
+    "key_env",
+    "cache",
+}
+"""What a resumed run may change, since it doesn't alter what is measured."""
+
+_MOST_CONFIG_BYTES = 1_000_000
+_MOST_CONFIG_VALUES = 100_000
+
+SuiteLike = str | Path | CheckSpec | Iterable[Mapping[str, Any]]
+
+
+class Settings(TypedDict, total=False):
+    """Keyword arguments of `audit` and `profile`: fields of `RunOptions`, of `CheckSpec` (for
+    every check) and of `ModelSpec` (for every model that they suit)."""
+
+    alpha: float
+    seed: int
+    all_items: bool
+    reserve: float
+    cache: bool
+    scorer: str | Callable[..., Any]
+    scorer_options: Mapping[str, Any]
+    tolerance: float
+    samples: int
+    temperature: float
+    max_tokens: int
+    stop: Sequence[str]
+    keep_order: bool
+    columns: Mapping[str, str]
+    prompt_template: str
+    answer_format: AnswerFormat
+    encoding: str
+    decimal: DecimalMark
+    slices: Sequence[str]
+    system: str
+    precision: Precision
+    template: str
+    device: str
+    batch_size: int
+    window: int
+    base: str
+    trust_remote_code: bool
+    allow_pickle: bool
+    key_env: str
+    concurrency: int
+    timeout: float
+    retries: int
+    patience: float
+
+
+class RunOptions(Options):
+    """Settings of a run as a whole."""
+
+    alpha: float = 0.05
+    """The greatest chance of a wrong pass, and of a wrong fail."""
+    seed: int = 0
+    """Orders the items, shuffles choices and seeds sampling. Choose it once, beforehand."""
+    all_items: bool = False
+    """Go on scoring after a check is decided."""
+    reserve: float = Field(0, ge=0, lt=1)
+    """The share of each suite's groups to withhold for later use."""
+    cache: bool = True
+    """Reuse replies across runs."""
+
+
+class RunConfig(RunOptions):
+    models: dict[str, ModelSpec]
+    checks: list[CheckSpec]
+
+    def stored(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+
+def build_config(
+    models: Mapping[str, Any],
+    suites: SuiteLike | Sequence[SuiteLike] | None,
+    path: str | Path | None,
+    settings: Mapping[str, Any],
+) -> RunConfig:
+    """Arguments override the file, and one model's settings override those for both."""
+    if path is None and not _as_suites(suites) and DEFAULT_CONFIG.is_file():
+        path = DEFAULT_CONFIG
+    file = read_config(Path(path)) if path is not None else {}
+    folder = Path(path).resolve().parent if path is not None else Path.cwd()
+    _refuse_unknown(settings, Settings.__annotations__, "The arguments")
+    options = RunOptions.parse(_fields_of(RunOptions, {**file, **settings}), "The run")
+    check_alpha(options.alpha)
+    specs = {role: _model(role, given, file, folder, settings) for role, given in models.items()}
+    checks = _checks(_as_suites(suites), file, folder, _fields_of(CheckSpec, settings))
+    return RunConfig(**options.given(), models=specs, checks=checks)
+
+
+def _fields_of(kind: type[Options], values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name in kind.model_fields}
+
+
+def _refuse_unknown(values: Iterable[Any], known: Iterable[str], where: str) -> None:
+    for name in values:
+        if name not in known:
+            raise InputError(f"{where}: unknown setting {name!r}. {suggest(str(name), known)}")
+
+
+def _model(
+    role: str, given: Any, file: dict[str, Any], folder: Path, settings: Mapping[str, Any]
+) -> ModelSpec:
+    def anchored(values: Any, start: Path) -> dict[str, Any]:
+        values = {} if values is None else ModelSpec.settings_in(values)
+        spec = ModelSpec.parse({"model": "", **values}, f"The {role}").anchored(start)
+        return {name: getattr(spec, name) for name in values}
+
+    own = anchored(file.get(role), folder) | anchored(given, Path.cwd())
+    if "model" not in own:
+        raise InputError(f"No {role} is named. Give it as an argument; see --help.")
+    shared = anchored(_fields_of(ModelSpec, {**file, "model": ""}), folder)
+    shared |= anchored(_fields_of(ModelSpec, settings), Path.cwd())
+    return ModelSpec.of(own, role, shared)
+
+
+def _as_suites(suites: Any) -> list[Any]:
+    if suites is None:
+        return []
+    if isinstance(suites, str | Path | CheckSpec) or hasattr(suites, "itertuples"):
+        return [suites]
+    listed = list(suites)
+    return [listed] if listed and isinstance(listed[0], Mapping) else listed
+
+
+def _checks(
+    suites: list[Any], file: dict[str, Any], folder: Path, flags: dict[str, Any]
+) -> list[CheckSpec]:
+    def build(own: dict[str, Any], start: Path, where: str) -> CheckSpec:
+        values: dict[str, Any] = {}
+        for layer, origin in (
+            (_fields_of(CheckSpec, file), folder),
+            (own, start),
+            (flags, Path.cwd()),
+        ):
+            spec = CheckSpec.parse({"suite": "", **layer}, where).anchored(origin)
+            if "scorer" in layer and spec.scorer != values.get("scorer", spec.scorer):
+                values.pop("scorer_options", None)
+            for name in layer:
+                value = getattr(spec, name)
+                values[name] = values.get(name, {}) | value if isinstance(value, dict) else value
+        return CheckSpec.parse(values, where)
+
+    listed = [
+        build(entry, folder, f"Check {number} of the configuration")
+        for number, entry in enumerate(file.get("checks", []), 1)
+    ]
+    by_name = {check.title: check for check in listed}
+    chosen = [
+        by_name[suite]
+        if isinstance(suite, str) and suite in by_name
+        else build(
+            suite.given() if isinstance(suite, CheckSpec) else {"suite": suite},
+            Path.cwd(),
+            "The check",
+        )
+        for suite in suites
+    ]
+    if not (chosen or listed):
+        raise InputError("There is nothing to check. Pass --suite FILE, or --config assay.yaml.")
+    return _named_apart(chosen or listed)
+
+
+def _named_apart(checks: list[CheckSpec]) -> list[CheckSpec]:
+    taken: set[str] = set()
+    named = []
+    for check in checks:
+        if check.name and check.name in taken:
+            raise InputError(f"Two checks are named {check.name!r}. Rename one.")
+        name, copies = check.title, 1
+        while name in taken:
+            copies += 1
+            name = f"{check.title}-{copies}"
+        taken.add(name)
+        named.append(check.model_copy(update={"name": name}))
+    return named
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, and reads only `true` and `false` as such (not `no` or `on`)."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        keys = [str(key.value) for key, _ in node.value]
+        if len(set(keys)) < len(keys):
+            repeated = next(key for at, key in enumerate(keys) if key in keys[:at])
+            raise yaml.MarkedYAMLError(None, None, f"{repeated!r} is set twice", node.start_mark)
+        return super().construct_mapping(node, deep)
+
+    def construct_word(self, node: Any) -> bool | str:
+        return {"true": True, "false": False}.get(node.value.lower(), str(node.value))
+
+
+_Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_word)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_word)
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    content = read_bytes(path)
+    if len(content) > _MOST_CONFIG_BYTES:
+        raise InputError(f"{path} is over 1 MB, the limit. Put items in a suite file.")
+    try:
+        file = yaml.load(decode(content, str(path), None, []), _Loader)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        reason = shorten(re.sub(r'\s+(in "<unicode string>",)?', " ", str(error)), 300)
+        raise InputError(f"{path} is not valid YAML: {reason}") from None
+    _refuse_endless(file, path)
+    entries = file.get("checks", []) if isinstance(file, dict) else None
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise InputError(f"{path} must hold `checks:` with a list, such as `- suite: FILE`.")
+    require_format(file.get("format", 1), CONFIG_FORMAT, str(path))
+    known = ["format", "checks", "baseline", "candidate", *Settings.__annotations__]
+    _refuse_unknown(file, known, str(path))
+    return {name: value for name, value in file.items() if value is not None}
+
+
+def _refuse_endless(file: Any, path: Path) -> None:
+    """Aliases can make a short file stand for an enormous or circular value."""
+    waiting = [file]
+    for _ in range(_MOST_CONFIG_VALUES):
+        if not waiting:
+            return
+        value = waiting.pop()
+        if isinstance(value, dict | list):
+            waiting.extend(value.values() if isinstance(value, dict) else value)
+        if len(waiting) > _MOST_CONFIG_VALUES:
+            break
+    raise InputError(f"{path} holds over {_MOST_CONFIG_VALUES:,} values, the limit. Simplify it.")

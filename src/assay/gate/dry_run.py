@@ -1,0 +1,79 @@
+"""What a run would cost, and how likely it is to end in a verdict."""
+
+from functools import partial
+
+from assay.core.report import Finding, Guarantee
+from assay.core.text import counted
+from assay.gate.config import RunConfig
+from assay.gate.findings import plan_details
+from assay.gate.panel import RunPanel
+from assay.gate.plan import Plan
+from assay.stats.planning import forecast
+
+_USUAL_FLIPS = 0.1
+_USUAL_LIKELIHOOD_SHIFT = 0.1
+
+
+def estimate(plan: Plan, config: RunConfig, panel: RunPanel) -> Finding:
+    check = plan.check
+    requests = [check.opening_request(plan.trial(at)) for u in plan.units for at in u.positions]
+    calls = len(requests) * check.samples * len(panel.models)
+    read = check.samples * sum(
+        model.count_tokens(panel.adapted(role, request))
+        for role, model in panel.models.items()
+        for request in requests
+    )
+    written = calls * check.decoding.max_tokens if check.decoding else 0
+    finding = Finding(
+        name=plan.name,
+        items=len(plan.units),
+        summary=(
+            f"All {counted(len(plan.units), 'item')} would take {counted(calls, 'request')}, "
+            f"reading about {read:,} tokens and writing at most {written:,}."
+        ),
+        guarantee=Guarantee(kind="estimate", method="token counts and 1,000 simulated runs"),
+        details={
+            **plan_details(plan),
+            "requests": calls,
+            "prompt tokens": read,
+            "most reply tokens": written,
+        },
+        notes=list(plan.notes),
+    )
+    if len(panel.models) == 2:
+        finding.tolerance = plan.tolerance
+        _add_chances(finding, plan, config)
+    return finding
+
+
+def _add_chances(finding: Finding, plan: Plan, config: RunConfig) -> None:
+    width = plan.check.scale.largest_change
+    share = plan.tolerance / width
+    simulate = partial(
+        forecast,
+        tolerance=share,
+        alpha=config.alpha,
+        checks=len(config.checks),
+        items=len(plan.units),
+    )
+    drop = min(2 * share or _USUAL_FLIPS, 1.0)
+    if plan.check.scale.bounded:
+        flips, step = _USUAL_FLIPS, 1.0
+        noise = f"differs on {flips:.0%} of items"
+    else:
+        flips, step = 1.0, max(_USUAL_LIKELIHOOD_SHIFT / width, drop)
+        noise = f"differs by {step * width:g} on each item"
+    better = min(flips / 2, (1 - drop / step) / 2)
+    same, equal = simulate(0, 0), simulate(flips / 2, flips / 2, step)
+    worse = simulate(better + drop / step, better, step)
+    for key, model, verb, chance, result in (
+        ("unchanged", "with unchanged scores", "passes", same.passes, same),
+        ("equal", f"that is as good but {noise}", "passes", equal.passes, equal),
+        ("worse", f"that is worse by {drop * width:g}", "fails", worse.fails, worse),
+    ):
+        finding.details[f"chance {key} model {verb}"] = chance
+        finding.details[f"median items for {key} model"] = result.median_items
+        finding.notes.append(
+            f"A candidate {model} {verb} {chance:.0%} of the time; a typical run uses "
+            f"{counted(result.median_items, 'item')}."
+        )

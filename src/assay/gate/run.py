@@ -1,0 +1,193 @@
+"""One run from start to report: validate, open the store and the models, score, sum up."""
+
+import json
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from assay import __version__
+from assay.core.errors import InputError
+from assay.core.report import Report
+from assay.core.text import counted
+from assay.core.verdict import overall
+from assay.gate.config import RUNNING_SETTINGS, RunConfig
+from assay.gate.dry_run import estimate
+from assay.gate.findings import finding_of
+from assay.gate.panel import RunPanel
+from assay.gate.plan import Plan, draft_plan, fit_to_models
+from assay.gate.runner import Progress, Tally, run_checks
+from assay.gate.store import RunStore
+from assay.gate.wording import overall_summary
+from assay.models.spec import GIVEN_IN_PYTHON, ModelSpec
+from assay.render.output import refuse_overwrite, write_reports
+
+
+def start(
+    config: RunConfig, out: Path | None, progress: Progress | None, *, dry_run: bool
+) -> Report:
+    if out is not None and not dry_run:
+        refuse_overwrite(out)
+    plans = [draft_plan(spec, spec.read(), config) for spec in config.checks]
+    if dry_run:
+        with closing(RunStore.create(None, {}, {})) as store:
+            return _dry_run(config, plans, store)
+    suites = {plan.name: plan.suite for plan in plans}
+    with closing(RunStore.create(out, config.stored(), suites)) as store:
+        try:
+            return _run(config, plans, store, progress)
+        except InputError:
+            if not store.reply_count():
+                store.discard()
+            raise
+
+
+def resume(
+    folder: Path,
+    roles: list[str],
+    repeated: RunConfig | None,
+    settings: Mapping[str, Any],
+    progress: Progress | None,
+) -> Report:
+    """Continue a run on its own copy of the items. `repeated` is the first call, given again."""
+    with closing(RunStore.open(folder)) as store:
+        stored = store.fact("config")
+        if list(stored["models"]) != roles:
+            raise InputError(
+                f"{folder} was written by `assay {_command(stored['models'])}`. Use that."
+            )
+        config = repeated or _restored(stored, settings)
+        if difference := _difference(stored, config.stored(), ""):
+            raise InputError(
+                f"This run began with another {difference}, and cannot change midway. "
+                "Pass --resume alone, or start a new run."
+            )
+        plans = [draft_plan(spec, store.suite(spec.name), config) for spec in config.checks]
+        return _run(config, plans, store, progress)
+
+
+def _restored(stored: dict[str, Any], settings: Mapping[str, Any]) -> RunConfig:
+    if f'"{GIVEN_IN_PYTHON}' in json.dumps(stored):
+        raise InputError(
+            "This run was given Python objects, which it could not store. "
+            "Repeat the call in Python, with resume= in place of out=."
+        )
+
+    def changed(values: dict[str, Any]) -> dict[str, Any]:
+        return {name: settings.get(name, each) for name, each in values.items()}
+
+    models = {role: changed(spec) for role, spec in stored["models"].items()}
+    checks = [changed(spec) for spec in stored["checks"]]
+    return RunConfig.parse({**changed(stored), "models": models, "checks": checks}, "The run")
+
+
+def _difference(old: Any, new: Any, name: str) -> str | None:
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        pairs = [(name, *pair) for pair in zip(old, new, strict=True)]
+    elif isinstance(old, dict) and isinstance(new, dict) and name != "scorer_options":
+        keys = [key for key in {**old, **new} if key not in RUNNING_SETTINGS]
+        pairs = [(key, old.get(key), new.get(key)) for key in keys]
+    else:
+        return None if old == new else f"setting for {name}"
+    return next(filter(None, (_difference(one, other, key) for key, one, other in pairs)), None)
+
+
+def _command(roles: Mapping[str, object]) -> str:
+    return "audit" if len(roles) == 2 else "profile"
+
+
+@contextmanager
+def _panel(
+    config: RunConfig, plans: list[Plan], store: RunStore, *, live: bool
+) -> Iterator[RunPanel]:
+    with closing(RunPanel(config.models, store, cache=config.cache, connect=live)) as panel:
+        panel.connect()
+        for plan in plans:
+            fit_to_models(plan, panel)
+        yield panel
+
+
+def _run(
+    config: RunConfig, plans: list[Plan], store: RunStore, progress: Progress | None
+) -> Report:
+    with (
+        _resumable(store, _command(config.models)),
+        _panel(config, plans, store, live=True) as panel,
+    ):
+        methods = {plan.name: plan.check.method for plan in plans}
+        if store.reply_count() and store.fact("methods") != methods:
+            raise InputError(
+                f"This run began scoring by {store.fact('methods')}, which the models no longer "
+                "lead to. Restore the server as it was, or start a new run."
+            )
+        store.set_fact("methods", methods)
+        for plan in plans:
+            store.set_uses(plan.name, plan.uses())
+        tallies = run_checks(plans, config, panel, store, progress)
+        report = _report(config, panel, _command(config.models))
+        report.findings = [finding_of(tally, config) for tally in tallies]
+        if len(config.models) == 2:
+            report.verdict = overall(finding.verdict for finding in report.findings)
+            report.summary = overall_summary(report.verdict, report.findings)
+            report.warnings += _sameness_warning(tallies)
+        else:
+            report.summary = "Mean scores, with intervals. There is no verdict on one model."
+        if store.folder is not None:
+            write_reports(report, store.folder)
+        return report
+
+
+@contextmanager
+def _resumable(store: RunStore, command: str) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        if store.folder is not None:
+            kept = store.reply_count()
+            if kept or not isinstance(error, InputError):
+                error.add_note(
+                    f"{counted(kept, 'finished reply is', 'finished replies are')} kept. "
+                    f"To go on: assay {command} --resume {shlex.quote(str(store.folder))}"
+                )
+        raise
+
+
+def _dry_run(config: RunConfig, plans: list[Plan], store: RunStore) -> Report:
+    with _panel(config, plans, store, live=False) as panel:
+        report = _report(config, panel, "dry-run")
+        report.findings = [estimate(plan, config, panel) for plan in plans]
+        report.summary = (
+            "No model was run or contacted. A check stops once it is decided, so it usually "
+            "costs less; a scorer's own model costs more."
+        )
+        return report
+
+
+def _report(config: RunConfig, panel: RunPanel, command: str) -> Report:
+    def described(role: str, spec: ModelSpec) -> dict[str, Any]:
+        facts = {**panel.models[role].describe(), "system": spec.system}
+        return {name: value for name, value in facts.items() if value is not None}
+
+    return Report(
+        command=command,
+        alpha=config.alpha,
+        findings=[],
+        warnings=panel.warnings(),
+        models={role: described(role, spec) for role, spec in config.models.items()},
+        settings={
+            "assay": __version__,
+            **config.model_dump(include={"seed", "all_items", "reserve"}),
+        },
+    )
+
+
+def _sameness_warning(tallies: list[Tally]) -> list[str]:
+    pairs = (row.outcomes.values() for tally in tallies for row in tally.rows)
+    scored = [pair for pair in pairs if all(each.score is not None for each in pair)]
+    if not scored or any(len({each.output for each in pair}) > 1 for pair in scored):
+        return []
+    return [
+        "Every output of the candidate is identical to the baseline's. Check that it is the "
+        "model you meant, and that its adapter or other change was applied."
+    ]

@@ -1,0 +1,6 @@
+"""Back ends that answer typed requests: local models, endpoints and Python functions."""
+
+from assay.models.base import Model
+from assay.models.requests import Classify, Embed, Generate, Reply, Score
+
+__all__ = ["Classify", "Embed", "Generate", "Model", "Reply", "Score"]

@@ -1,0 +1,63 @@
+"""What every back end offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+from assay.models.requests import Reply, Request, request_text
+
+Ability = Literal["generate", "score-text", "score-chat", "embed", "classify"]
+
+
+class Model(ABC):
+    """Answers batches of requests. Only `can` and `run` must be written."""
+
+    name: str = "model"
+    concurrency: int = 0
+    """How many requests wait on the network at once; 0 for a model that computes here."""
+
+    @abstractmethod
+    def can(self, ability: Ability) -> bool: ...
+
+    @abstractmethod
+    def run(self, requests: Sequence[Request]) -> Iterator[dict[int, Reply]]:
+        """Yield replies as they finish, keyed by their request's position."""
+
+    def connect(self) -> None:
+        """Make first contact, where there is anyone to contact. A dry run never calls this."""
+        return
+
+    def close(self) -> None:
+        """Stop any work in progress and free resources."""
+        return
+
+    def takes_system(self) -> bool:
+        """Whether a conversation may have a system turn."""
+        return True
+
+    def fingerprint(self) -> str | None:
+        """Equal for models that give equal replies. `None` keeps replies out of the cache."""
+        return None
+
+    def vocabulary(self) -> str | None:
+        """Equal for models that split text into the same tokens; `None` where unknown."""
+        return None
+
+    def labels(self) -> list[str]:
+        """A classifier's labels."""
+        return []
+
+    def count_tokens(self, request: Request) -> int:
+        """Tokens that the request sends; without a tokenizer, a guess."""
+        return len(request_text(request)) // 4 + 1
+
+    def overflow(self, request: Request) -> str | None:
+        """Why the request cannot fit in the model's window, if that is known."""
+        return None
+
+    def describe(self) -> dict[str, Any]:
+        """What the report records about how the model was run. Never holds a secret."""
+        return {"name": self.name}
+
+    def warnings(self) -> list[str]:
+        return []

@@ -1,0 +1,79 @@
+"""A Python function as a model."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from assay.core.errors import AssayError, InputError
+from assay.core.functions import function_name, load_function
+from assay.core.messages import plain_text
+from assay.core.text import digest, shorten, well_formed
+from assay.models.base import Ability, Model
+from assay.models.replies import text_reply
+from assay.models.requests import Generate, Reply, Request
+from assay.models.spec import ModelSpec
+
+_DECODING = ("max_tokens", "temperature", "seed")
+
+
+class FunctionModel(Model):
+    """Calls `function(prompt)`, or `function(messages)` if that is its first parameter's name.
+
+    It also gets `max_tokens`, `temperature` and `seed`, where it has such parameters.
+    """
+
+    def __init__(self, function: Callable[..., Any], name: str, revision: str | None) -> None:
+        self.name = name
+        self._function = function
+        self._revision = revision
+        if inspect.iscoroutinefunction(function):
+            raise InputError(f"{name} is async. Wrap it in a plain function that waits for it.")
+        try:
+            self._parameters = list(inspect.signature(function).parameters)
+        except ValueError:  # Some built-in functions have no signature.
+            self._parameters = []
+
+    def can(self, ability: Ability) -> bool:
+        return ability == "generate"
+
+    def fingerprint(self) -> str | None:
+        return digest("function", self.name, self._revision) if self._revision else None
+
+    def describe(self) -> dict[str, Any]:
+        return {"name": self.name, "kind": "function", "revision": self._revision}
+
+    def run(self, requests: Sequence[Request]) -> Iterator[dict[int, Reply]]:
+        for position, request in enumerate(requests):
+            assert isinstance(request, Generate)
+            yield {position: self._call(request)}
+
+    def _call(self, request: Generate) -> Reply:
+        prompt: object = plain_text(request.messages)
+        if self._parameters[:1] == ["messages"]:
+            prompt = [message._asdict() for message in request.messages]
+        decoding = {name: getattr(request, name) for name in _DECODING if name in self._parameters}
+        try:
+            text = self._function(prompt, **decoding)
+        except AssayError:
+            raise
+        except (Exception, SystemExit) as error:
+            return Reply(error=well_formed(shorten(f"{type(error).__name__}: {error}", 300)))
+        if not isinstance(text, str | int | float | None):
+            raise InputError(
+                f"{self.name} returned {shorten(repr(text))}. It must return the reply's text."
+            )
+        return text_reply("" if text is None else str(text), request.stop)
+
+
+def open_functions(specs: Sequence[ModelSpec]) -> list[Model]:
+    """`python:FILE.py:FUNCTION` or `python:MODULE:FUNCTION`: a function from prompt to reply."""
+    models: list[Model] = []
+    for spec in specs:
+        given = spec.model
+        if isinstance(given, Model):
+            models.append(given)
+        elif isinstance(given, str):
+            models.append(FunctionModel(load_function(given[7:]), given, spec.revision))
+        else:
+            models.append(FunctionModel(given, function_name(given), spec.revision))
+    return models

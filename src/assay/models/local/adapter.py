@@ -1,0 +1,98 @@
+"""A PEFT adapter: its base, whether it can share that base, and attaching it."""
+
+import json
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+
+from assay.core.errors import InputError
+from assay.core.text import shorten
+from assay.models.local.checkpoint import Checkpoint, loading
+from assay.models.spec import ModelSpec
+
+
+class Adapter:
+    def __init__(self, checkpoint: Checkpoint, spec: ModelSpec) -> None:
+        self.checkpoint = checkpoint
+        with loading(f"the adapter {checkpoint.name}"):
+            self._config = dict(
+                json.loads((checkpoint.folder / "adapter_config.json").read_bytes())
+            )
+        name = spec.base or self._config.get("base_model_name_or_path")
+        fix = "Name its base with --base."
+        if not name:
+            raise InputError(f"The adapter {checkpoint.name} does not name its base model. {fix}")
+        if not Path(name).exists():
+            # Training often records a path that is relative to where it ran.
+            near = (folder / name for folder in (checkpoint.folder, checkpoint.folder.parent))
+            name = next((str(path) for path in near if path.exists()), name)
+        revision = None if spec.base or Path(name).exists() else self._config.get("revision")
+        try:
+            self.base = Checkpoint(name, revision, spec)
+        except InputError as error:
+            raise InputError(f"The base of the adapter {checkpoint.name}: {error} {fix}") from None
+        if self.base.is_adapter:
+            raise InputError(
+                f"The base of {checkpoint.name} is an adapter too. Merge that one first."
+            )
+
+    @cached_property
+    def _shapes(self) -> dict[str, list[int]]:
+        path = self.checkpoint.weights[0]
+        with loading(f"the adapter {self.checkpoint.name}"):
+            if path.suffix != ".safetensors":
+                tensors = torch.load(path, map_location="cpu", weights_only=True)
+                return {key: list(tensor.shape) for key, tensor in tensors.items()}
+            with safe_open(path, "pt") as file:
+                return {key: file.get_slice(key).get_shape() for key in file.keys()}  # noqa: SIM118
+
+    @property
+    def leaves_base_intact(self) -> bool:
+        """Whether switching it off gives back exactly the base."""
+        config = self._config
+        return (
+            config.get("peft_type") == "LORA"
+            and config.get("init_lora_weights", True) in (True, False, "gaussian")
+            and not config.get("layer_replication")
+            and all(re.search(r"\.lora_(A|B|magnitude)", key) for key in self._shapes)
+        )
+
+    def attach(self, module: Any, name: str) -> Any:
+        """Add the adapter to `module` under `name`, and return the PEFT model."""
+        import peft
+
+        folder = str(self.checkpoint.folder)
+        with loading(f"the adapter {self.checkpoint.name}"):
+            self._resize_vocabulary(module)
+            try:
+                if isinstance(module, peft.PeftModel):
+                    module.load_adapter(folder, name, strict_adapter_check="error")
+                    return module.eval()
+                return peft.PeftModel.from_pretrained(
+                    module, folder, name, strict_adapter_check="error"
+                ).eval()
+            except (RuntimeError, ValueError, KeyError) as error:
+                if isinstance(error, torch.OutOfMemoryError):
+                    raise
+                raise InputError(
+                    f"The adapter {self.checkpoint.name} does not fit {self.base.name}: "
+                    f"{shorten(' '.join(str(error).split()), 300)} "
+                    "Name the base that it was trained on with --base, or save it again."
+                ) from error
+
+    def _resize_vocabulary(self, module: Any) -> None:
+        """Size the embeddings by the saved tensors: tables are often padded past the tokenizer."""
+        tables = (module.get_input_embeddings(), module.get_output_embeddings())
+        layers = module.named_modules(remove_duplicate=False)
+        paths = [path for path, layer in layers if any(layer is table for table in tables)]
+        axes = {"weight": 0, "base_layer.weight": 0, "lora_embedding_A": 1, "lora_B.weight": 0}
+        for path in paths:
+            for ending, axis in axes.items():
+                shape = self._shapes.get(f"base_model.model.{path}.{ending}")
+                if shape and shape[axis] != tables[0].weight.shape[0]:
+                    module.resize_token_embeddings(shape[axis], mean_resizing=False)
+                    return

@@ -1,0 +1,157 @@
+"""A model's files, from a folder or the Hugging Face Hub."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import transformers
+from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError, RevisionNotFoundError
+
+from assay.core.errors import AssayError, InputError, RunError, require_extra
+from assay.core.text import digest, shorten
+from assay.models.cache import file_digest
+from assay.models.spec import ModelSpec
+
+_SETTINGS = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.spm")
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.*")
+
+
+@contextmanager
+def loading(what: str) -> Iterator[None]:
+    """Quieten the libraries, and turn their many kinds of error into one message."""
+    logs = transformers.utils.logging
+    verbosity, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
+    logs.set_verbosity_error()
+    logs.disable_progress_bar()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except AssayError:
+        raise
+    except Exception as error:
+        reason = shorten(" ".join(str(error).split()), 400)
+        if isinstance(error, MemoryError) or "out of memory" in reason:
+            raise RunError(f"{what} does not fit in memory. Try --precision bfloat16.") from error
+        if "trust_remote_code" in str(error):
+            raise InputError(
+                f"{what} comes with Python code. If you trust it, pass --trust-remote-code."
+            ) from error
+        fix = "Install what it names." if isinstance(error, ImportError) else "Check its files."
+        raise InputError(f"Cannot load {what}: {reason} {fix}") from error
+    finally:
+        logs.set_verbosity(verbosity)
+        if bars:
+            logs.enable_progress_bar()
+
+
+class Checkpoint:
+    """Settings and tokenizer files are fetched at once; weights only when they are needed."""
+
+    def __init__(self, name: str, revision: str | None, spec: ModelSpec) -> None:
+        self.name = name
+        self._spec = spec
+        path = Path(name).expanduser()
+        self._on_hub = not path.exists()
+        self._gguf = path.name if path.suffix == ".gguf" and path.is_file() else None
+        self._patterns = [*_SETTINGS, *(["*.py"] if spec.trust_remote_code else [])]
+        if self._on_hub:
+            self.folder = self._download(self._patterns, revision)
+        elif revision is not None:
+            raise InputError(
+                f"{name} is on this disk, so it has no revisions. Remove the revision."
+            )
+        else:
+            self.folder = (path.parent if self._gguf else path).resolve()
+        self.commit = self.folder.name if self._on_hub else None
+        self.is_adapter = not self._gguf and (self.folder / "adapter_config.json").is_file()
+        if self._gguf:
+            require_extra("quantized", "Reading a GGUF file", "gguf")
+        elif not self.is_adapter and not (self.folder / "config.json").is_file():
+            raise InputError(
+                f"{name} holds no config.json or adapter_config.json, so it is not a model. "
+                "Give the folder that save_pretrained wrote."
+            )
+
+    @property
+    def location(self) -> tuple[Path, str | None]:
+        return self.folder, self._gguf
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """For `from_pretrained`."""
+        gguf = {"gguf_file": self._gguf} if self._gguf else {}
+        return {"trust_remote_code": self._spec.trust_remote_code, **gguf}
+
+    @cached_property
+    def config(self) -> Any:
+        with loading(self.name):
+            return transformers.AutoConfig.from_pretrained(self.folder, **self.arguments)
+
+    @property
+    def has_tokenizer(self) -> bool:
+        return bool(self._gguf) or any(any(self.folder.glob(name)) for name in _TOKENIZER_FILES)
+
+    def load_tokenizer(self) -> Any:
+        if not self.has_tokenizer:
+            raise InputError(
+                f"{self.name} has no tokenizer. Save one there with tokenizer.save_pretrained."
+            )
+        with loading(f"the tokenizer of {self.name}"):
+            return transformers.AutoTokenizer.from_pretrained(self.folder, **self.arguments)
+
+    @cached_property
+    def weights(self) -> list[Path]:
+        if self._gguf:
+            return [self.folder / self._gguf]
+        pickles = "adapter_model*.bin" if self.is_adapter else "pytorch_model*.bin"
+        for pattern in ["*.safetensors", *([pickles] if self._spec.allow_pickle else [])]:
+            if self._on_hub:
+                self._download([pattern], self.commit)
+            if found := sorted(self.folder.glob(pattern)):
+                return found
+        raise InputError(
+            f"{self.name} has no safetensors weights. If it has .bin weights, which are pickles "
+            "and can run code, and you trust them, pass --allow-pickle."
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        patterns = [] if self._gguf else self._patterns
+        settings = sorted(path for pattern in patterns for path in self.folder.glob(pattern))
+        return digest([(path.name, file_digest(path)) for path in [*self.weights, *settings]])
+
+    def _download(self, patterns: list[str], revision: str | None) -> Path:
+        try:
+            return Path(
+                huggingface_hub.snapshot_download(
+                    self.name,
+                    revision=revision,
+                    allow_patterns=[*patterns, "1_Pooling/config.json"],
+                    ignore_patterns=["[!1]*/*"],
+                )
+            )
+        except GatedRepoError:
+            raise InputError(
+                f"{self.name} is gated. Accept its terms on Hugging Face, and run: hf auth login"
+            ) from None
+        except RevisionNotFoundError:
+            raise InputError(f"{self.name} has no revision {revision!r}. Check it.") from None
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno:
+                raise RunError(
+                    f"Cannot download {self.name}: {error.strerror}. Free some space, or set "
+                    "HF_HOME to another disk."
+                ) from None
+            reachable = (
+                "" if not isinstance(error, LocalEntryNotFoundError) else ", your connection"
+            )
+            raise InputError(
+                f"Cannot find the model {self.name!r}: it is no folder here, and Hugging Face did "
+                f"not provide it. Check the name{reachable} and your access (hf auth login). "
+                "For an endpoint, write openai:MODEL."
+            ) from None

@@ -1,0 +1,96 @@
+"""Text classifiers and embedding models, which scorers consult."""
+
+import json
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from assay.models.base import Ability
+from assay.models.local.batching import batches, pad
+from assay.models.local.model import LocalModel
+from assay.models.requests import NUMERICAL_FAILURE, Reply, Request, request_text
+
+
+class _Encoder(LocalModel):
+    """A text longer than the window is read in pieces, which are averaged by length."""
+
+    def run(self, requests: Sequence[Request]) -> Iterator[dict[int, Reply]]:
+        pieces = [self._pieces(request_text(request)) for request in requests]
+        filler = self._tokenizer.pad_token_id or 0
+        for batch in batches([sum(map(len, each)) for each in pieces], self._batch_size):
+            rows = [piece for at in batch for piece in pieces[at]]
+            outputs = []
+            with self._network.using(self._adapter) as module:
+                # Without a padding token, a classifier cannot find a padded row's last token.
+                step = self._batch_size if module.config.pad_token_id is not None else 1
+                for start in range(0, len(rows), step):
+                    ids, mask = pad(rows[start : start + step], "right", filler, module.device)
+                    outputs.append(self._read(module(input_ids=ids, attention_mask=mask), mask))
+            by_text = torch.cat(outputs).cpu().split([len(pieces[at]) for at in batch])
+            replies = {}
+            for at, values in zip(batch, by_text, strict=True):
+                weights = torch.tensor([float(len(piece)) for piece in pieces[at]])
+                mean = weights @ values / weights.sum()
+                replies[at] = (
+                    self._reply(mean.tolist()) if mean.isfinite().all() else NUMERICAL_FAILURE
+                )
+            yield replies
+
+    def _pieces(self, text: str) -> list[list[int]]:
+        limit = min(self._window or 512, self._tokenizer.model_max_length)
+        encoded = self._tokenizer(
+            [text],
+            truncation=True,
+            max_length=limit,
+            return_overflowing_tokens=True,
+            split_special_tokens=True,
+        )
+        return [piece or [self._tokenizer.eos_token_id] for piece in encoded["input_ids"]]
+
+    @abstractmethod
+    def _read(self, output: Any, mask: torch.Tensor) -> torch.Tensor:
+        """One vector for each row of a batch."""
+
+    @abstractmethod
+    def _reply(self, values: list[float]) -> Reply: ...
+
+
+class Classifier(_Encoder):
+    def can(self, ability: Ability) -> bool:
+        return ability == "classify"
+
+    def labels(self) -> list[str]:
+        return [self._config.id2label[at] for at in range(self._config.num_labels)]
+
+    def _read(self, output: Any, mask: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = output.logits.float()
+        independent = self._config.problem_type == "multi_label_classification"
+        return logits.sigmoid() if independent or logits.shape[1] == 1 else logits.softmax(-1)
+
+    def _reply(self, values: list[float]) -> Reply:
+        return Reply(labels=dict(zip(self.labels(), values, strict=True)))
+
+
+class Embedder(_Encoder):
+    def can(self, ability: Ability) -> bool:
+        return ability == "embed"
+
+    @cached_property
+    def _pooling(self) -> dict[str, Any]:
+        path = self._network.checkpoint.folder / "1_Pooling" / "config.json"
+        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+
+    def _read(self, output: Any, mask: torch.Tensor) -> torch.Tensor:
+        states: torch.Tensor = output.last_hidden_state.float()
+        mode = self._pooling.get("pooling_mode")
+        if mode == "cls" or self._pooling.get("pooling_mode_cls_token"):
+            return states[:, 0]
+        if mode == "lasttoken" or self._pooling.get("pooling_mode_lasttoken"):
+            return states[torch.arange(len(states)), mask.sum(1) - 1]
+        return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+
+    def _reply(self, values: list[float]) -> Reply:
+        return Reply(vector=values)

@@ -1,0 +1,62 @@
+"""What local models of every kind have in common."""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+import transformers
+
+from assay.core.text import digest
+from assay.models.base import Model
+from assay.models.local.adapter import Adapter
+from assay.models.local.network import Network
+from assay.models.spec import ModelSpec
+
+# Raise this whenever a change here alters a reply, so that cached ones are not reused.
+_ENGINE_VERSION = 1
+
+
+class LocalModel(Model):
+    def __init__(self, spec: ModelSpec, network: Network, adapter: Adapter | None) -> None:
+        self.name = str(spec.model)
+        self._network = network
+        self._adapter = adapter
+        self._checkpoints = [network.checkpoint, *([adapter.checkpoint] if adapter else [])]
+        self._config = network.checkpoint.config
+        self._batch_size = spec.batch_size or (16 if network.device.type == "cpu" else 64)
+        own_tokenizer = adapter is not None and adapter.checkpoint.has_tokenizer
+        self._tokenizer = self._checkpoints[-1 if own_tokenizer else 0].load_tokenizer()
+        text_config = self._config.get_text_config()
+        limits = (
+            getattr(text_config, key, None) for key in ("max_position_embeddings", "n_positions")
+        )
+        self._window: int | None = spec.window or next((n for n in limits if n and n > 0), None)
+
+    def close(self) -> None:
+        self._network.release()
+
+    @cached_property
+    def _content(self) -> str:
+        network = self._network
+        return digest(
+            [checkpoint.fingerprint for checkpoint in self._checkpoints],
+            [network.precision, network.quantize, network.device.type, self._window],
+            [_ENGINE_VERSION, torch.__version__, transformers.__version__],
+        )
+
+    def fingerprint(self) -> str:
+        return self._content
+
+    def describe(self) -> dict[str, Any]:
+        network = self._network
+        saved = getattr(self._config, "quantization_config", None) or {}
+        return {
+            "name": self.name,
+            "kind": "adapter" if self._adapter else "local",
+            "base": network.checkpoint.name if self._adapter else None,
+            "revision": self._checkpoints[-1].commit,
+            "precision": network.precision,
+            "quantization": network.quantize or saved.get("quant_method"),
+            "device": network.device.type,
+            "batch_size": self._batch_size,
+        }

@@ -1,0 +1,95 @@
+"""Weights in memory, loaded on first use and shared between a base and its adapters."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+import transformers
+
+from assay.core.errors import InputError, RunError
+from assay.models.local import quantization
+from assay.models.local.adapter import Adapter
+from assay.models.local.checkpoint import Checkpoint, loading
+
+
+class Network:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        auto_class: str,
+        device: torch.device,
+        precision: str,
+        quantize: str | None,
+    ) -> None:
+        self.checkpoint = checkpoint
+        self.device = device
+        self.precision = precision
+        self.quantize = quantize
+        self._auto_class = auto_class
+        self._dtype = getattr(torch, precision)
+        self._quantizing = quantization.loading_arguments(quantize, self._dtype)
+        self._module: Any = None
+        self._adapter_names: dict[Adapter, str] = {}
+        self.end_ids: set[int] = set()
+
+    @contextmanager
+    def using(self, adapter: Adapter | None) -> Iterator[Any]:
+        """The module, with `adapter` switched on and every other one off."""
+        if self._module is None:
+            self._module = self._load()
+        if adapter is not None:
+            if adapter not in self._adapter_names:
+                name = f"adapter{len(self._adapter_names)}"
+                self._module = adapter.attach(self._module, name)
+                self._adapter_names[adapter] = name
+            self._module.set_adapter(self._adapter_names[adapter], inference_mode=True)
+        bare = adapter is None and self._adapter_names
+        try:
+            with self._module.disable_adapter() if bare else nullcontext(), torch.no_grad():
+                yield self._module
+        except torch.OutOfMemoryError:
+            raise RunError(
+                f"{self.checkpoint.name} ran out of memory. Resume with a smaller --batch-size."
+            ) from None
+
+    def release(self) -> None:
+        self._module = None
+        self._adapter_names.clear()
+
+    def _load(self) -> Any:
+        checkpoint = self.checkpoint
+        logging.getLogger(__name__).info("Loading %s in %s.", checkpoint.name, self.precision)
+        pickled = checkpoint.weights[0].suffix == ".bin"
+        with loading(checkpoint.name):
+            module, outcome = getattr(transformers, self._auto_class).from_pretrained(
+                checkpoint.folder,
+                dtype=self._dtype,
+                device_map={"": self.device},
+                use_safetensors=not pickled,
+                output_loading_info=True,
+                **checkpoint.arguments,
+                **self._quantizing,
+            )
+        # The pooler is unused; any other missing weight would be silently random.
+        if missing := sorted(key for key in outcome["missing_keys"] if "pooler." not in key):
+            raise InputError(
+                f"{checkpoint.name} lacks {len(missing)} of its weights, such as {missing[0]}. "
+                "Save the model again, whole."
+            )
+        quantization.round_weights(module, self.quantize)
+        if module.can_generate():
+            self._forget_sampling_defaults(module)
+        return module.eval()
+
+    def _forget_sampling_defaults(self, module: Any) -> None:
+        """Keep only the token ids: `generate` fills every unset field from the checkpoint."""
+        shipped = module.generation_config
+        for source in (shipped, module.config.get_text_config()):
+            ids = getattr(source, "eos_token_id", None)
+            self.end_ids.update([ids] if isinstance(ids, int) else ids or [])
+        kept = ("bos_token_id", "decoder_start_token_id", "forced_bos_token_id")
+        module.generation_config = transformers.GenerationConfig(
+            **{name: getattr(shipped, name, None) for name in kept}
+        )

@@ -1,0 +1,53 @@
+"""Open local models together: one precision for all, and one copy of a shared base."""
+
+from collections.abc import Sequence
+
+from assay.core.errors import InputError
+from assay.models.local.adapter import Adapter
+from assay.models.local.checkpoint import Checkpoint
+from assay.models.local.encoder import Classifier, Embedder
+from assay.models.local.hardware import choose_device, fast_precision
+from assay.models.local.language_model import LanguageModel
+from assay.models.local.model import LocalModel
+from assay.models.local.network import Network
+from assay.models.spec import ModelSpec
+
+
+def open_checkpoints(specs: Sequence[ModelSpec]) -> list[LocalModel]:
+    parts = [_base_and_adapter(spec) for spec in specs]
+    stored = [base.config.dtype for base, _ in parts]
+    networks: dict[object, Network] = {}
+    models = []
+    for spec, (base, adapter) in zip(specs, parts, strict=True):
+        device = choose_device(spec.device)
+        precision = fast_precision(device, stored) if spec.precision == "auto" else spec.precision
+        if spec.quantize and getattr(base.config, "quantization_config", None):
+            raise InputError(f"{base.name} is quantised already. Leave out --quantize for it.")
+        model_class, auto_class = _kind(base)
+        exclusive = adapter if adapter and not adapter.leaves_base_intact else None
+        key = (base.location, device, precision, spec.quantize, exclusive)
+        if key not in networks:
+            networks[key] = Network(base, auto_class, device, precision, spec.quantize)
+        models.append(model_class(spec, networks[key], adapter))
+    return models
+
+
+def _base_and_adapter(spec: ModelSpec) -> tuple[Checkpoint, Adapter | None]:
+    checkpoint = Checkpoint(str(spec.model), spec.revision, spec)
+    if not checkpoint.is_adapter:
+        return checkpoint, None
+    adapter = Adapter(checkpoint, spec)
+    return adapter.base, adapter
+
+
+def _kind(checkpoint: Checkpoint) -> tuple[type[LocalModel], str]:
+    config = checkpoint.config
+    architecture = (config.architectures or ["ForCausalLM"])[0]
+    if architecture.endswith("ForSequenceClassification"):
+        return Classifier, "AutoModelForSequenceClassification"
+    if config.is_encoder_decoder:
+        return LanguageModel, "AutoModelForSeq2SeqLM"
+    writes = architecture.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration"))
+    if writes and not (checkpoint.folder / "1_Pooling").is_dir():
+        return LanguageModel, "AutoModelForCausalLM"
+    return Embedder, "AutoModel"

@@ -1,0 +1,171 @@
+"""From conversations and text to token ids."""
+
+import datetime
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from assay.core.errors import InputError
+from assay.core.messages import Messages, plain_text, user_turn, with_system
+from assay.core.text import digest, shorten
+from assay.models.replies import opens_reasoning
+from assay.models.requests import Score
+
+Ids = list[int]
+
+# Some templates print today's date, which would change replies from one day to the next.
+_PINNED_DATE = datetime.datetime(2025, 1, 1)
+
+
+class Prompter:
+    def __init__(self, tokenizer: Any, template: str, name: str, *, encoder_decoder: bool) -> None:
+        self.tokenizer = tokenizer
+        self._name = name
+        self._encoder_decoder = encoder_decoder
+        self.template: str | None = None
+        if template == "auto":
+            self.template = tokenizer.get_chat_template() if tokenizer.chat_template else None
+        elif template != "none":
+            try:
+                self.template = Path(template).read_text(encoding="utf-8-sig")
+            except (OSError, UnicodeError):
+                raise InputError(
+                    f"Cannot read the template {shorten(template)!r}. "
+                    "Give auto, none or the path of a Jinja file."
+                ) from None
+        # An item is encoded to check its length, and again to run it.
+        self.prompt = lru_cache(maxsize=256)(self._prompt)
+
+    @cached_property
+    def vocabulary(self) -> str:
+        return digest(sorted(self.tokenizer.get_vocab().items()))
+
+    def takes_system(self) -> bool:
+        try:
+            self.prompt(with_system(user_turn("Hello."), "Answer in one word."))
+        except InputError:
+            return False
+        return True
+
+    def _prompt(self, messages: Messages) -> tuple[str, Ids]:
+        if self.template is None:
+            text = plain_text(messages)
+            return text, self._plain_context(text)
+        turns = [message._asdict() for message in messages]
+        settings = {
+            "chat_template": self.template,
+            "add_generation_prompt": True,
+            "strftime_now": _PINNED_DATE.strftime,
+        }
+        try:
+            text = self.tokenizer.apply_chat_template(turns, tokenize=False, **settings)
+            ids = self.tokenizer.apply_chat_template(
+                turns,
+                return_dict=False,
+                sanitize_control_tokens=True,
+                tokenizer_kwargs={"verbose": False},
+                **settings,
+            )
+        except (jinja2.TemplateError, ValueError, TypeError) as error:
+            raise InputError(
+                f"The chat template of {self._name} refuses a conversation ({error}). "
+                "Change the item, or pass --template."
+            ) from None
+        for role, content in messages:
+            if role != "assistant" and content.strip() not in text:
+                raise InputError(
+                    f"The chat template of {self._name} drops or alters the {role} text "
+                    f"{shorten(content)!r}. Pass --template with one that keeps it."
+                )
+        return text, list(ids)
+
+    def pairs(self, request: Score) -> list[tuple[Ids, Ids]]:
+        """Context and continuation ids for each continuation.
+
+        The two are encoded together, with the context's trailing spaces moved to the
+        continuation. If a token then spans the join, the continuation is encoded by itself.
+        """
+        if self._encoder_decoder:
+            context = request.context
+            ids = (
+                self._plain_context(context)
+                if isinstance(context, str)
+                else self.prompt(context)[1]
+            )
+            return [(ids, self._target(each)) for each in request.continuations]
+        if self.template is None or isinstance(request.context, str):
+            plain = request.as_plain_text()
+            text = str(plain.context)
+            ids = self._plain_context(text.rstrip(" "))
+            return [self._join(text, ids, each, literal=True) for each in plain.continuations]
+        text, ids = self.prompt(request.context)
+        if opens_reasoning(text):
+            raise InputError(
+                f"{self._name} reasons before it answers, so an answer's likelihood says little. "
+                "Pass --scorer-option method=letter for choices, or --template none."
+            )
+        if self._encode(text, literal=False) != ids:
+            # The conversation spells a control token, which only `ids` keeps as text.
+            return [(ids, self._encode(each)) for each in request.continuations]
+        ids = self._encode(text.rstrip(" "), literal=False)
+        return [self._join(text, ids, each, literal=False) for each in request.continuations]
+
+    def _join(self, text: str, ids: Ids, continuation: str, *, literal: bool) -> tuple[Ids, Ids]:
+        head = text.rstrip(" ")
+        alone = self._encode(text[len(head) :] + continuation)
+        if not literal and alone != self._encode(text[len(head) :] + continuation, literal=False):
+            return ids, alone
+        before = self._encode(head, literal=literal)
+        joint = self._encode(text + continuation, literal=literal)
+        clean = joint[: len(before)] == before and len(joint) > len(before)
+        return ids, joint[len(before) :] if clean else alone
+
+    def _encode(self, text: str, *, literal: bool = True, special: bool = False) -> Ids:
+        """With `literal`, text that spells a control token stays text."""
+        return list(
+            self.tokenizer.encode(
+                text, add_special_tokens=special, split_special_tokens=literal, verbose=False
+            )
+        )
+
+    def _plain_context(self, text: str) -> Ids:
+        """Plain text follows the tokenizer's convention, but a decoder's prompt never ends."""
+        ids, end = self._encode(text, special=True), self.tokenizer.eos_token_id
+        if not self._encoder_decoder and ids[-1:] == [end]:
+            ids.pop()
+        return ids or [self.tokenizer.bos_token_id or end or 0]
+
+    def _target(self, text: str) -> Ids:
+        return self._encode(text.lstrip(" ")) or [self.tokenizer.unk_token_id]
+
+    @cached_property
+    def turn_end_ids(self) -> set[int]:
+        """The tokenizer's end token, and the special token that closes an assistant's turn."""
+        ids = {self.tokenizer.eos_token_id} - {None}
+        if self.template is not None:
+            turns = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Qxz"}]
+            try:
+                text = self.tokenizer.apply_chat_template(
+                    turns, chat_template=self.template, tokenize=False
+                )
+            except jinja2.TemplateError:
+                return ids
+            after = self._encode(text.partition("Qxz")[2].lstrip(), literal=False)
+            ids.update(set(after[:1]) & self._hidden_ids)
+        return ids
+
+    @cached_property
+    def _hidden_ids(self) -> set[int]:
+        added = self.tokenizer.added_tokens_decoder.items()
+        # Reasoning tags must survive decoding, even where they are special tokens.
+        return {
+            token_id
+            for token_id, token in added
+            if token.special and not opens_reasoning(token.content.replace("/", ""))
+        }
+
+    def decode(self, ids: Ids) -> str:
+        shown = [token for token in ids if token not in self._hidden_ids]
+        return str(self.tokenizer.decode(shown, clean_up_tokenization_spaces=False))

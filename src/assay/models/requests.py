@@ -1,0 +1,113 @@
+"""What a model can be asked, and what comes back."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Literal
+
+from assay.core.messages import Messages, plain_text
+from assay.core.text import digest
+
+
+@dataclass(frozen=True)
+class Generate:
+    """Write the next turn. `seed` tells repeated samples apart."""
+
+    messages: Messages
+    max_tokens: int = 256
+    temperature: float = 0.0
+    seed: int = 0
+    stop: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Score:
+    """Give each continuation's log-likelihood: as the reply to messages, or after plain text."""
+
+    context: Messages | str
+    continuations: tuple[str, ...]
+
+    def as_plain_text(self) -> "Score":
+        if isinstance(self.context, str):
+            return self
+        text = plain_text(self.context)
+        space = "" if text[-1:].isspace() else " "
+        return Score(text, tuple(space + each for each in self.continuations))
+
+
+@dataclass(frozen=True)
+class Embed:
+    text: str
+
+
+@dataclass(frozen=True)
+class Classify:
+    text: str
+
+
+Request = Generate | Score | Embed | Classify
+Finish = Literal["stop", "cut-off", "refused", "filtered", "too-long"]
+
+
+def request_key(request: Request) -> str:
+    return digest(type(request).__name__, vars(request))
+
+
+def turns_of(request: Request) -> Messages:
+    """The conversation in a request; empty where it holds plain text."""
+    if isinstance(request, Generate):
+        return request.messages
+    return (
+        request.context if isinstance(request, Score) and isinstance(request.context, tuple) else ()
+    )
+
+
+def with_turns(request: Request, change: Callable[[Messages], Messages]) -> Request:
+    if isinstance(request, Generate):
+        return replace(request, messages=change(request.messages))
+    if isinstance(request, Score) and isinstance(request.context, tuple):
+        return replace(request, context=change(request.context))
+    return request
+
+
+def request_text(request: Request) -> str:
+    """All the text that a request sends, for estimates where there is no tokenizer."""
+    if isinstance(request, Generate):
+        return plain_text(request.messages)
+    if isinstance(request, Score):
+        plain = request.as_plain_text()
+        return "\n".join(f"{plain.context}{each}" for each in plain.continuations)
+    return request.text
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The fields that suit the request are filled. With `error` set, nothing was measured."""
+
+    text: str = ""
+    finish: Finish = "stop"
+    logprobs: list[float] | None = None
+    token_counts: list[int] | None = None
+    vector: list[float] | None = None
+    labels: dict[str, float] | None = None
+    prompt_tokens: int = 0
+    reply_tokens: int = 0
+    error: str | None = None
+
+    def to_json(self) -> str:
+        values = ((each.name, getattr(self, each.name), each.default) for each in fields(self))
+        return json.dumps({name: value for name, value, default in values if value != default})
+
+    @classmethod
+    def from_json(cls, stored: str) -> "Reply":
+        return cls(**json.loads(stored))
+
+
+def too_long(reason: str) -> Reply:
+    return Reply(finish="too-long", error=reason)
+
+
+NUMERICAL_FAILURE = Reply(
+    error="numerical failure: the model's output holds NaN or infinity. "
+    "Check its weights, or try --precision float32"
+)

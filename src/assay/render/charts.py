@@ -1,0 +1,72 @@
+"""Geometry for the HTML page's charts. The template draws it."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from assay.core.report import Finding
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Maps values between `low` and `high` onto 0 to 100, clamping the rest."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, values: Iterable[float | None], margin: float = 0.08) -> "Axis":
+        known = [value for value in values if value is not None] or [0.0]
+        padding = margin * (max(known) - min(known)) or 0.5
+        return cls(min(known) - padding, max(known) + padding)
+
+    def at(self, value: float) -> float:
+        return round(min(max(100 * (value - self.low) / (self.high - self.low), 0), 100), 2)
+
+    def ticks(self, most: int = 6) -> list[float]:
+        rough = (self.high - self.low) / most
+        power = 10 ** math.floor(math.log10(rough))
+        step = next(size * power for size in (1, 2, 5, 10) if size * power >= rough)
+        first, last = math.ceil(self.low / step), math.floor(self.high / step)
+        return [float(f"{count * step:.10g}") for count in range(first, last + 1)]
+
+
+def interval_axis(finding: Finding, findings: Sequence[Finding]) -> Axis:
+    """One axis for all findings with the same tolerance, so that they can be compared by eye."""
+    if finding.boundary is None:
+        ends = list(finding.interval or ())
+        return Axis.around([*ends, *([0, 1] if all(0 <= end <= 1 for end in ends) else [])], 0.03)
+    alike = [each for each in findings if each.boundary == finding.boundary]
+    ends = [end for each in alike for end in each.interval or ()]
+    return Axis.around([*ends, 0, 2 * finding.boundary, -finding.boundary])
+
+
+@dataclass(frozen=True)
+class TraceChart:
+    across: Axis
+    up: Axis
+    line: str
+    band: str
+
+    def down(self, value: float) -> float:
+        return round(100 - self.up.at(value), 2)
+
+
+def trace_chart(finding: Finding) -> TraceChart | None:
+    trace = finding.trace
+    if len(trace) < 2:
+        return None
+    # The first intervals span everything, so the later half sets the scale.
+    late = [point for point in trace if 2 * point.items >= trace[-1].items]
+    values = [value for point in late for value in (point.value, *(point.interval or ()))]
+    across = Axis(0, trace[-1].items)
+    up = Axis.around([*values, 0, finding.boundary], 0.25)
+
+    def path(points: Iterable[tuple[int, float]]) -> str:
+        return " ".join(f"{across.at(items)},{100 - up.at(value):.2f}" for items, value in points)
+
+    bounded = [(point.items, point.interval) for point in trace if point.interval]
+    outline = [(n, ends[1]) for n, ends in bounded] + [(n, ends[0]) for n, ends in bounded[::-1]]
+    return TraceChart(
+        across, up, path((point.items, point.value) for point in trace), path(outline)
+    )

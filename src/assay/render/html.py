@@ -1,0 +1,65 @@
+"""One self-contained page, with no script and no request to anywhere."""
+
+import re
+from difflib import SequenceMatcher
+from functools import cache
+from typing import Any
+
+import jinja2
+
+from assay.core.report import Example, Report
+from assay.core.text import printable
+from assay.render import charts, overview
+
+_SIMILAR_ENOUGH_TO_DIFF = 0.5
+
+
+def _marked_answers(example: Example) -> list[list[tuple[str, bool]]]:
+    """Each answer's words, marked where two mostly equal answers differ."""
+    texts = [answer.text for answer in example.answers.values()]
+    if len(texts) == 2:
+        words = [re.findall(r"\s+|\S+\s*", text) for text in texts]
+        matcher = SequenceMatcher(None, words[0], words[1], autojunk=False)
+        if matcher.ratio() >= _SIMILAR_ENOUGH_TO_DIFF:
+            edits = matcher.get_opcodes()
+            return [
+                [("".join(words[0][start:end]), tag != "equal") for tag, start, end, _, _ in edits],
+                [("".join(words[1][start:end]), tag != "equal") for tag, _, _, start, end in edits],
+            ]
+    return [[(text, False)] for text in texts]
+
+
+def _short_name(name: str) -> str:
+    """`SmolLM2-135M` for `HuggingFaceTB/SmolLM2-135M`, `gpt-4o` for `openai:gpt-4o@…`."""
+    return re.split(r"[/\\]", name.partition("@http")[0].rstrip("/"))[-1].removeprefix("openai:")
+
+
+def _title(report: Report) -> str:
+    names = [_short_name(str(facts.get("name", ""))) for facts in report.models.values()]
+    if len(names) != 2:
+        return f"{report.command.capitalize()} of {names[0]}" if names else report.command
+    if names[0] == names[1]:
+        return f"Can the changed {names[1]} replace the baseline?"
+    return f"Can {names[1]} replace {names[0]}?"
+
+
+def _finalize(value: Any) -> Any:
+    return printable(value) if type(value) is str else value
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("assay.render"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_finalize,
+    )
+    environment.globals.update(charts=charts, show=overview, marked_answers=_marked_answers)
+    return environment.get_template("report.html")
+
+
+def to_html(report: Report) -> str:
+    return _template().render(report=report, title=_title(report))

@@ -1,0 +1,51 @@
+"""Choosing a format, and writing a folder of reports."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+from assay.core.errors import InputError, suggest
+from assay.core.files import write_text
+from assay.core.report import Report
+from assay.render.html import to_html
+from assay.render.junit import to_junit
+from assay.render.markdown import to_markdown
+from assay.render.terminal import to_text
+
+Format = Literal["text", "json", "html", "markdown", "junit"]
+
+REPORT_FILE = "report.json"
+_RENDERERS: dict[Format, Callable[[Report], str]] = {
+    "text": to_text,
+    "json": Report.to_json,
+    "html": to_html,
+    "markdown": to_markdown,
+    "junit": to_junit,
+}
+# report.json comes last: its presence says that the others are whole.
+_FILES: dict[str, Format] = {
+    "report.html": "html",
+    "report.md": "markdown",
+    "junit.xml": "junit",
+    REPORT_FILE: "json",
+}
+
+
+def render(report: Report, format: Format = "text") -> str:
+    """The report in one format."""
+    if format not in _RENDERERS:
+        raise InputError(f"There is no format {format!r}. {suggest(format, _RENDERERS)}")
+    return _RENDERERS[format](report)
+
+
+def refuse_overwrite(folder: Path) -> None:
+    if (folder / REPORT_FILE).exists():
+        raise InputError(
+            f"{folder} holds a finished run already. See it with `assay report`, "
+            "or pick another --out."
+        )
+
+
+def write_reports(report: Report, folder: Path) -> None:
+    for name, format in _FILES.items():
+        write_text(folder / name, render(report, format))

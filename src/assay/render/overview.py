@@ -1,0 +1,71 @@
+"""The headline and the table of findings, which every format shows."""
+
+from collections.abc import Callable
+from typing import Any
+
+from assay.core.report import Finding, Report
+from assay.core.text import figure
+
+
+def number(value: float | None, *, signed: bool = False) -> str:
+    return "" if value is None else figure(value, signed=signed)
+
+
+def span(finding: Finding) -> str:
+    signed = finding.tolerance is not None
+    return " to ".join(figure(end, signed=signed) for end in finding.interval or ())
+
+
+def level(finding: Finding) -> str:
+    return "" if finding.level is None else f"{100 * finding.level:.4g}%"
+
+
+def detail(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.4g}"
+    return f"{value:,}" if type(value) is int else str(value)
+
+
+def headline(report: Report) -> str:
+    return (report.verdict or report.command.replace("-", " ")).upper()
+
+
+def model_settings(facts: dict[str, Any]) -> str:
+    """How a model was run, without its name."""
+    shown = ("precision", "quantization", "device")
+    return ", ".join(str(facts[name]) for name in shown if name in facts)
+
+
+def overview(report: Report) -> dict[str, list[str]]:
+    """Columns by their titles, leaving out those that no finding fills."""
+    levels = {level(finding) for finding in report.findings if finding.interval}
+    columns: dict[str, Callable[[Finding], str]] = {
+        "Check": lambda finding: finding.name,
+        "Verdict": lambda finding: finding.verdict or "",
+        "Baseline": lambda finding: number(finding.baseline),
+        "Candidate": lambda finding: number(finding.candidate),
+        "Change": lambda finding: number(finding.change, signed=True),
+        "Value": lambda finding: number(finding.value),
+        f"{levels.pop()} interval" if len(levels) == 1 else "Interval": span,
+        "Tolerance": lambda finding: "" if finding.tolerance is None else f"{finding.tolerance:g}",
+        "Items": lambda finding: "" if finding.items is None else f"{finding.items:,}",
+        "Errors": lambda finding: f"{finding.errors:,}" if finding.errors else "",
+    }
+    filled = {title: list(map(cell, report.findings)) for title, cell in columns.items()}
+    return {title: cells for title, cells in filled.items() if any(cells)}
+
+
+def guarantee_lines(report: Report) -> list[str]:
+    """What the findings promise, then each assumption once."""
+    guarantees = [finding.guarantee for finding in report.findings if finding.guarantee]
+    lines = [
+        f"Guarantee: {each.kind}{f' ({each.method})' if each.method else ''}."
+        for each in guarantees
+    ]
+    if report.alpha is not None and any(finding.change is not None for finding in report.findings):
+        exact = all(each.kind == "finite-sample" for each in guarantees)
+        lines.append(
+            f"A wrong pass and a wrong fail each have a chance of at most "
+            f"{'' if exact else 'about '}{100 * report.alpha:.3g}%."
+        )
+    return list(dict.fromkeys([*lines, *(line for each in guarantees for line in each.assumes)]))

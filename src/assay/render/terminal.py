@@ -1,0 +1,103 @@
+"""A report for the terminal. Everything goes through `Text`, so nothing is read as markup."""
+
+from io import StringIO
+from itertools import groupby
+from textwrap import wrap
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from assay.core.report import Finding, Report
+from assay.core.text import printable, shorten
+from assay.render.overview import guarantee_lines, headline, model_settings, overview
+
+COLOURS = {"pass": "green", "fail": "red", "undecided": "yellow"}
+_EXAMPLES_SHOWN = 2
+
+
+def literal(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def to_text(report: Report) -> str:
+    page = StringIO()
+    print_report(report, Console(file=page, width=110, color_system=None))
+    return "".join(line.rstrip() + "\n" for line in page.getvalue().splitlines())
+
+
+def to_listing(report: Report) -> str:
+    """Findings that describe things, under a heading for each kind."""
+    lines = []
+    for kind, findings in groupby(report.findings, lambda finding: finding.details["kind"]):
+        lines.append(f"\n{str(kind).capitalize()}s")
+        for finding in findings:
+            entries = [(f"  {finding.name:<11} ", finding.summary)]
+            entries += [(" " * 14 + "- ", note) for note in finding.notes]
+            for lead, text in entries:
+                lines += wrap(
+                    text or "-", 100, initial_indent=lead, subsequent_indent=" " * len(lead)
+                )
+    return printable("\n".join(lines).strip() + "\n")
+
+
+def print_report(report: Report, console: Console) -> None:
+    for role, facts in report.models.items():
+        settings = model_settings(facts)
+        name = literal(str(facts.get("name", "")))
+        console.print(literal(f"{role:<9}", "dim"), name, literal(settings, "dim"), soft_wrap=True)
+    console.print(_table(report, console.width))
+    for finding in report.findings:
+        console.print(literal(f"{finding.name}:", "bold"), literal(finding.summary))
+        for note in [*finding.notes, *_changed_answers(finding)]:
+            console.print(_bullet(note))
+    console.print()
+    console.print(literal(" ".join(guarantee_lines(report)), "dim"))
+    for warning in report.warnings:
+        console.print(Text("Warning:", "bold yellow"), literal(warning))
+    console.print()
+    style = f"bold {COLOURS.get(report.verdict or '', '')}"
+    console.print(Text(f"{headline(report)}:", style), literal(report.summary))
+
+
+def _table(report: Report, width: int) -> Table:
+    columns = overview(report)
+    # In a narrow terminal, drop what the sentences below repeat rather than break numbers.
+    for spare in ("Tolerance", "Errors", "Items"):
+        if (
+            sum(min(max(map(len, [title, *cells])), 24) + 2 for title, cells in columns.items())
+            > width
+        ):
+            columns.pop(spare, None)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
+    for position, title in enumerate(columns):
+        is_text = title in ("Check", "Verdict")
+        table.add_column(
+            title, justify="left" if is_text else "right", no_wrap=position > 0, overflow="fold"
+        )
+    for cells in zip(*columns.values(), strict=True):
+        table.add_row(literal(cells[0]), *(Text(cell, COLOURS.get(cell, "")) for cell in cells[1:]))
+    return table
+
+
+def _bullet(text: str) -> RenderableType:
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column()
+    grid.add_column(overflow="fold")
+    grid.add_row("-", literal(text))
+    return Padding(grid, (0, 0, 0, 2), expand=False)
+
+
+def _changed_answers(finding: Finding) -> list[str]:
+    def brief(text: str, limit: int) -> str:
+        return shorten(" ".join(text.split()), limit)
+
+    worse = [each for each in finding.examples if each.kind == "worse" and each.prompt]
+    return [
+        f"Now worse: {brief(example.prompt, 70)} "
+        + " → ".join(f'"{brief(answer.text, 40)}"' for answer in example.answers.values())
+        for example in worse[:_EXAMPLES_SHOWN]
+        if finding.verdict == "fail" and any(answer.text for answer in example.answers.values())
+    ]

@@ -1,0 +1,6 @@
+"""Tests and intervals on numbers. Nothing here knows about models or files."""
+
+from assay.stats.paired import PairedTest
+from assay.stats.single_look import mean_interval
+
+__all__ = ["PairedTest", "mean_interval"]
