@@ -3,7 +3,8 @@
 baseline: HuggingFaceTB/SmolLM2-360M-Instruct
 candidate: HuggingFaceTB/SmolLM2-135M-Instruct
 system: Answer briefly.
-max_tokens: 24
+max_tokens: 40
+stop: ["\n"]
 
 checks:
   - name: knows facts
@@ -12,7 +13,9 @@ checks:
 
   - name: reads reviews
     suite: reviews.csv
-    prompt_template: 'Is this review positive or negative? "{review}"'
+    prompt_template: |-
+      A customer wrote: "{review}"
+      How does the customer feel?
     tolerance: 0.1
 
   - name: does not refuse

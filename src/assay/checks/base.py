@@ -26,6 +26,8 @@ class Scale:
     """For an unbounded score: each item's change is clipped to plus or minus this."""
     tolerance: float | None = None
     """The default, where it is not the usual share of the range."""
+    guessing: float | None = None
+    """The mean score of a model that answers at random."""
 
     @property
     def largest_change(self) -> float:

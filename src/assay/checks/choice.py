@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 from string import ascii_uppercase
 from typing import Literal
 
-from assay.checks.base import Check, Decoding, Outcome, Panel, Scorer, Trial, require
+from assay.checks.base import Check, Decoding, Outcome, Panel, Scale, Scorer, Trial, require
 from assay.checks.matching import has_phrase, normalise, trimmed
 from assay.core.errors import InputError
 from assay.core.messages import Message
@@ -78,6 +79,7 @@ class ChoiceCheck(Check):
         self._options = options
         self._writing = decoding
         self.items = items
+        self.scale = Scale(guessing=fmean(len(item.right) / len(item.choices) for item in items))
 
     def prepare(self, panel: Panel) -> None:
         models = list(panel.models.values())

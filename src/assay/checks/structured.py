@@ -41,7 +41,7 @@ class Json(ReplyScorer):
     """Accept JSON inside a Markdown code fence."""
 
     def usable_items(self, suite: Suite) -> Sequence[Item]:
-        self._validator.is_valid(None)
+        self._fits_schema(None)
         items = []
         for item in suite.items:
             # Here a list in the answer column is the answer, not a list of alternatives.
@@ -76,18 +76,24 @@ class Json(ReplyScorer):
         # An empty registry, so that a $ref is never fetched.
         return kind(schema, registry=Registry())
 
-    def grade(self, item: Item, reply: str) -> Grade:
+    def _fits_schema(self, value: Any) -> bool:
         from referencing.exceptions import Unresolvable
 
+        try:
+            return bool(self._validator.is_valid(value))
+        except Unresolvable as error:
+            raise InputError(
+                f"The schema refers to {error.ref}, which is not in it. Put that under $defs."
+            ) from None
+
+    def grade(self, item: Item, reply: str) -> Grade:
         if self.fenced and not reply.startswith(("{", "[", '"')) and reply.count("```") >= 2:
             reply = re.sub(r"\A(?i:json)", "", reply.split("```")[1])
         try:
             value = json.loads(reply, parse_constant=_refuse_constant)
             equal = any(_same(value, json.loads(answer)) for answer in item.answers)
-            return self._validator.is_valid(value) and (equal or not item.answers)
+            return self._fits_schema(value) and (equal or not item.answers)
+        except InputError:
+            raise
         except (ValueError, RecursionError):
             return None
-        except Unresolvable as error:
-            raise InputError(
-                f"The schema refers to {error.ref}, which is not in it. Put that under $defs."
-            ) from None

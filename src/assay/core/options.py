@@ -19,6 +19,8 @@ class Options(BaseModel):
         coerce_numbers_to_str=True,
         use_attribute_docstrings=True,
         validate_by_name=True,
+        # So that a default of 0 and a stored 0.0 hash alike.
+        validate_default=True,
     )
 
     @classmethod

@@ -29,6 +29,7 @@ CHOSEN_BEFOREHAND = (
     "It covers one run, with the seed and the candidate chosen beforehand. Trying seeds or "
     "candidates until one passes voids it."
 )
+EARLY_STOP = "An estimate from an early stop tends to overstate the change; its interval holds."
 _LONGEST_TEXT = 2000
 _FLAG_ADVICE = {
     "cut-off": "were cut off, and scored as they stood. Raise --max-tokens if that is unfair",
@@ -94,10 +95,8 @@ def _paired(tally: Tally, scores: Scores, config: RunConfig) -> Finding:
     if test.decided_at is not None:
         finding.details["decided at item"] = test.decided_at
     if tally.position < len(plan.units):
-        finding.notes.append(
-            f"Decided after {test.items:,} of {counted(len(plan.units), 'item')}. An estimate from "
-            "an early stop tends to overstate the change; the interval allows for that."
-        )
+        finding.summary += f" Decided after {test.items:,} of {counted(len(plan.units), 'item')}."
+        finding.guarantee.assumes.append(EARLY_STOP)
     assert finding.boundary is not None
     if test.decided_at and test.interval[0] < finding.boundary < test.interval[1]:
         finding.summary = (

@@ -115,6 +115,11 @@ def _cautions(finding: Finding, scores: Scores) -> list[str]:
             "The baseline scores so badly that no candidate could be worse by more than the "
             "tolerance, so a pass says little. Check that the scorer suits the replies."
         )
+    elif scale.guessing and (finding.baseline or 0) <= scale.guessing + tolerance:
+        notes.append(
+            f"The baseline does no better than guessing ({figure(scale.guessing)}), give or take "
+            "the tolerance, so this check says little about either model."
+        )
     return notes
 
 

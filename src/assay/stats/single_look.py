@@ -9,7 +9,6 @@ from assay.stats.arguments import check_alpha, range_width
 Floats = NDArray[np.float64]
 
 _MOST_DISTINCT_VALUES = 1024
-_SMALLEST_ALPHA = 1e-9
 
 
 def mean_interval(
@@ -68,27 +67,30 @@ def _gaffke_lower(values: Floats, floor: float, alpha: float) -> float:
         Gaffke (2005), "Three test statistics for a nonparametric one-sided hypothesis on the
         mean of a nonnegative variable".
     """
-    from scipy import optimize  # Slow to import, and an audit never needs it.
+    from scipy import optimize, special  # Slow to import, and an audit never needs it.
 
-    if alpha < _SMALLEST_ALPHA:
-        raise InputError(f"alpha must be at least {_SMALLEST_ALPHA:g} for each bound. Raise it.")
     points, weights = _summarise(values)
     points, weights = np.append(points - floor, 0.0), np.append(weights, 1.0)
     scale = points.max()
     if scale <= 0:
         return floor
     points = points / scale
+    if np.isin(points, (0, 1)).all():
+        return float(
+            floor + scale * special.betaincinv(weights @ points, weights @ (1 - points), alpha)
+        )
     mean = np.average(points, weights=weights)
     spread = np.sqrt(np.average((points - mean) ** 2, weights=weights) / (weights.sum() + 1))
 
     def excess(level: float) -> float:
-        below = _chance_negative(points - level, weights) if 0 < level < 1 else float(level >= 1)
+        below = (
+            _chance_negative(points - level, weights) if 1e-13 < level < 1 else float(level >= 1)
+        )
         return below - alpha
 
-    # Search near the mean: far from it the integrand oscillates too fast to be summed.
     low, high = mean - spread, min(mean + spread, 1.0)
     while excess(low) > 0:
-        low, high = low - spread, low
+        low, high, spread = low - 2 * spread, low, 2 * spread
     return float(floor + scale * optimize.brentq(excess, max(low, 0.0), high, xtol=1e-12))
 
 
@@ -111,11 +113,26 @@ def _summarise(values: Floats) -> tuple[Floats, Floats]:
 
 
 def _chance_negative(coefficients: Floats, shapes: Floats) -> float:
-    """P(sum of coefficient * Gamma(shape) < 0), by Imhof's inversion on a logarithmic axis."""
-    scaled = coefficients / np.sqrt(shapes @ coefficients**2)
-    step = 0.1
-    frequencies = np.exp(np.arange(-28.0, 28.0, step))
-    products = np.outer(frequencies, scaled)
-    phase = np.arctan(products) @ shapes
-    decay = np.exp(-0.5 * np.log1p(products**2) @ shapes)
-    return float(0.5 - step * (np.sin(phase) @ decay) / np.pi)
+    """P(sum of coefficient * Gamma(shape) < 0), by inverting its Laplace transform.
+
+    The line of integration passes through the saddle point, so small tails are as accurate as
+    large ones. A smooth taper ends the integral, which can oscillate for ever.
+    """
+    from scipy.optimize import brentq
+
+    def slope(point: float) -> float:
+        return float(shapes @ (coefficients / (1 - coefficients * point)) - 1 / point)
+
+    pole = 1 / coefficients.min()
+    saddle = pole * brentq(
+        lambda share: slope(pole * share), 1e-30, 1 - 1e-15, xtol=1e-30, rtol=1e-6
+    )
+    tilted = coefficients / (1 - coefficients * saddle)
+    width = 1 / np.sqrt(shapes @ tilted**2 + saddle**-2)
+    step = 0.25
+    heights = np.arange(step / 2, 100, step)
+    products = np.outer(heights * width, tilted)
+    logarithm = (1j * np.arctan(products) - np.log1p(products**2) / 2) @ shapes
+    logarithm -= shapes @ np.log1p(-coefficients * saddle) + (heights / 70) ** 8
+    integrand = np.exp(logarithm) / -(saddle + 1j * heights * width)
+    return float(integrand.real.sum() * step * width / np.pi)

@@ -1,5 +1,6 @@
 """A model's files, from a folder or the Hugging Face Hub."""
 
+import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,14 +22,25 @@ _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model"
 
 
 @contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    logs = transformers.utils.logging
+    shown = logs.is_progress_bar_enabled()
+    logs.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if shown:
+            logs.enable_progress_bar()
+
+
+@contextmanager
 def loading(what: str) -> Iterator[None]:
     """Quieten the libraries, and turn their many kinds of error into one message."""
     logs = transformers.utils.logging
-    verbosity, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
+    verbosity = logs.get_verbosity()
     logs.set_verbosity_error()
-    logs.disable_progress_bar()
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _without_progress_bars():
             warnings.simplefilter("ignore")
             yield
     except AssayError:
@@ -45,8 +57,6 @@ def loading(what: str) -> Iterator[None]:
         raise InputError(f"Cannot load {what}: {reason} {fix}") from error
     finally:
         logs.set_verbosity(verbosity)
-        if bars:
-            logs.enable_progress_bar()
 
 
 class Checkpoint:
@@ -111,6 +121,8 @@ class Checkpoint:
         pickles = "adapter_model*.bin" if self.is_adapter else "pytorch_model*.bin"
         for pattern in ["*.safetensors", *([pickles] if self._spec.allow_pickle else [])]:
             if self._on_hub:
+                if not any(self.folder.glob(pattern)):
+                    logging.getLogger(__name__).info("Downloading %s.", self.name)
                 self._download([pattern], self.commit)
             if found := sorted(self.folder.glob(pattern)):
                 return found
@@ -127,14 +139,15 @@ class Checkpoint:
 
     def _download(self, patterns: list[str], revision: str | None) -> Path:
         try:
-            return Path(
-                huggingface_hub.snapshot_download(
+            with _without_progress_bars():
+                folder = huggingface_hub.snapshot_download(
                     self.name,
                     revision=revision,
                     allow_patterns=[*patterns, "1_Pooling/config.json"],
+                    # Other subfolders hold exports, such as ONNX.
                     ignore_patterns=["[!1]*/*"],
                 )
-            )
+            return Path(folder)
         except GatedRepoError:
             raise InputError(
                 f"{self.name} is gated. Accept its terms on Hugging Face, and run: hf auth login"

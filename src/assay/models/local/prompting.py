@@ -1,6 +1,7 @@
 """From conversations and text to token ids."""
 
 import datetime
+import re
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ Ids = list[int]
 
 # Some templates print today's date, which would change replies from one day to the next.
 _PINNED_DATE = datetime.datetime(2025, 1, 1)
+_TODAY = re.compile(r"""strftime_now\(\s*(['"])([^'"]*)\1\s*\)""")
 
 
 class Prompter:
@@ -35,6 +37,10 @@ class Prompter:
                     f"Cannot read the template {shorten(template)!r}. "
                     "Give auto, none or the path of a Jinja file."
                 ) from None
+        if self.template is not None:
+            self.template = _TODAY.sub(
+                lambda call: repr(_PINNED_DATE.strftime(call[2])), self.template
+            )
         # An item is encoded to check its length, and again to run it.
         self.prompt = lru_cache(maxsize=256)(self._prompt)
 
@@ -57,7 +63,6 @@ class Prompter:
         settings = {
             "chat_template": self.template,
             "add_generation_prompt": True,
-            "strftime_now": _PINNED_DATE.strftime,
         }
         try:
             text = self.tokenizer.apply_chat_template(turns, tokenize=False, **settings)

@@ -1,0 +1,30 @@
+import pytest
+from hypothesis import settings
+
+from tests.support.server import Server
+
+settings.register_profile("assay", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("assay")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test has its own folder and cache, and nobody's real key."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ASSAY_CACHE", str(tmp_path / "cache"))
+    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "ASSAY_DEBUG"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def server():
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Makes small random Hugging Face models, and returns their folders."""
+    from tests.support.tiny import TinyModels
+
+    return TinyModels(tmp_path_factory.mktemp("models"))
