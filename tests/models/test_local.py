@@ -387,3 +387,43 @@ def test_a_copy_that_was_saved_quantised_is_audited(tiny):
     report = assay.audit(tiny.llama, "small", suite=sums(20), scorer="likelihood")
     assert report.models["candidate"]["quantization"] == "bitsandbytes"
     assert 0 < abs(report.findings[0].change) < 0.5
+
+
+def test_a_gguf_file_is_audited_against_its_original(tiny):
+    import gguf
+
+    module, tokenizer = load(tiny.llama)
+    writer = gguf.GGUFWriter("small.gguf", "llama")
+    writer.add_block_count(2)
+    writer.add_context_length(128)
+    writer.add_embedding_length(64)
+    writer.add_feed_forward_length(128)
+    writer.add_head_count(4)
+    writer.add_head_count_kv(4)
+    writer.add_rope_dimension_count(16)
+    writer.add_layer_norm_rms_eps(1e-6)
+    writer.add_vocab_size(len(tokenizer))
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("gpt-2")
+    writer.add_token_list(tokenizer.convert_ids_to_tokens(list(range(len(tokenizer)))))
+    writer.add_token_types([3] * 5 + [1] * (len(tokenizer) - 5))
+    merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
+    writer.add_token_merges([" ".join(pair) for pair in merges])
+    writer.add_bos_token_id(1)
+    writer.add_eos_token_id(2)
+    writer.add_chat_template(TEMPLATE)
+    names, kind = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 2), gguf.GGMLQuantizationType.Q8_0
+    for key, weight in module.state_dict().items():
+        if "q_proj" in key or "k_proj" in key:  # GGUF interleaves the rotary halves.
+            weight = weight.reshape(4, 2, 8, 64).transpose(1, 2).reshape(64, 64)
+        name = names.get_name(key, try_suffixes=[".weight"])
+        if weight.ndim == 2:
+            writer.add_tensor(name, gguf.quantize(weight.numpy(), kind), raw_dtype=kind)
+        else:
+            writer.add_tensor(name, weight.numpy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    finding = assay.audit(tiny.llama, "small.gguf", suite=sums(20), scorer="likelihood").findings[0]
+    assert 0 < abs(finding.change) < 0.05

@@ -81,6 +81,8 @@ def _summary(finding: Finding, *, blocked: bool) -> str:
             f"{counted(finding.errors or 0, 'item')} could have gone either way. Mend their cause."
         )
     opening = f"The candidate may or may not be worse by more than {tolerance}."
+    if most_gain < 0:
+        opening = f"The candidate is worse, by at least {figure(-most_gain)}, but perhaps within {tolerance}."
     if more := finding.details.get("more items needed"):
         return f"{opening} About {more:,} more items like these would settle it."
     obstacle = "With this many errors" if finding.errors else "This close to the tolerance"
@@ -125,7 +127,7 @@ def _cautions(finding: Finding, scores: Scores) -> list[str]:
 
 def overall_summary(verdict: Verdict, findings: Sequence[Finding]) -> str:
     def names(wanted: Verdict) -> str:
-        listed = [finding.name for finding in findings if finding.verdict == wanted]
+        listed = [f'"{finding.name}"' for finding in findings if finding.verdict == wanted]
         if len(listed) > 5:
             listed[4:] = [f"{len(listed) - 4} other checks"]
         return " and ".join(filter(None, [", ".join(listed[:-1]), listed[-1]]))

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from assay.core.report import Finding, Report
-from assay.core.text import printable, shorten
+from assay.core.text import printable
 from assay.render.overview import guarantee_lines, headline, model_settings, overview
 
 COLOURS = {"pass": "green", "fail": "red", "undecided": "yellow"}
@@ -92,12 +92,13 @@ def _bullet(text: str) -> RenderableType:
 
 def _changed_answers(finding: Finding) -> list[str]:
     def brief(text: str, limit: int) -> str:
-        return shorten(" ".join(text.split()), limit)
+        line = " ".join(text.split())
+        return line if len(line) <= limit else f"{line[: limit - 1]}…"
 
     worse = [each for each in finding.examples if each.kind == "worse" and each.prompt]
     return [
-        f"Now worse: {brief(example.prompt, 70)} "
-        + " → ".join(f'"{brief(answer.text, 40)}"' for answer in example.answers.values())
+        f"Now worse: {brief(example.prompt, 100)} "
+        + " → ".join(f'"{brief(answer.text, 70)}"' for answer in example.answers.values())
         for example in worse[:_EXAMPLES_SHOWN]
         if finding.verdict == "fail" and any(answer.text for answer in example.answers.values())
     ]
