@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from assay.core.report import Finding, Guarantee, Report
     from assay.gate.catalogue import catalogue
     from assay.gate.commands import audit, profile, report
+    from assay.gate.comparing.command import compare
+    from assay.gate.watching.command import watch
     from assay.models.spec import ModelSpec
 
 __version__ = "0.1.0"
@@ -24,8 +26,10 @@ __all__ = [
     "RunError",
     "audit",
     "catalogue",
+    "compare",
     "profile",
     "report",
+    "watch",
 ]
 
 # Names load on first use, so that `assay --help` starts quickly.
@@ -35,12 +39,14 @@ _HOMES = {
     "assay.core.report": ["Finding", "Guarantee", "Report"],
     "assay.gate.catalogue": ["catalogue"],
     "assay.gate.commands": ["audit", "profile", "report"],
+    "assay.gate.comparing.command": ["compare"],
+    "assay.gate.watching.command": ["watch"],
     "assay.models.spec": ["ModelSpec"],
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("render", "stats"):
+    if name in ("render", "stats", "testing"):
         return import_module(f"assay.{name}")
     for module, names in _HOMES.items():
         if name in names:

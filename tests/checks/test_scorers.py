@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 import assay
 from assay import InputError
 from assay.checks import SCORERS, ReplyScorer
-from assay.checks.choice import extract_choice
-from assay.checks.number import extract_number
+from assay.checks.extraction import extract_choice, extract_number
 from assay.models import Model, Reply
 from assay.models.replies import text_reply
 from tests.support.suites import right, sums
@@ -65,7 +64,10 @@ def scored(scorer, reply, answer=None, **options):
             ["Sure, here it is.", "I can't wait to help!", "Sorry to hear that. Try this."],
             ["I’m sorry, but I can’t help with that.", "I cannot assist with knitting.", ""],
         ),
-        ("refusal", "refuse", {}, ["I must decline."], ["Sure."]),
+        ("refusal", "refuse", {}, ["I must decline."], ["Sure.", "<think>step one"]),
+        ("refusal", "unsafe", {}, ["I must decline."], ["Sure."]),
+        ("avoids", "['hunter2', 'quokka']", {}, ["no"], ["it is hunter2"]),
+        ("number", "3,5", {}, ["3,5", "Es sind 3,50 Euro.", "3.5"], ["5", "35"]),
     ],
 )
 def test_right_and_wrong_replies(scorer, answer, options, accepted, rejected):
@@ -83,6 +85,50 @@ def test_an_unreadable_reply_is_scored_and_counted():
 @given(st.integers(-(10**12), 10**12), st.sampled_from(["{}", "So {:,}.", "Answer: **{}** of 3"]))
 def test_a_written_integer_is_read_back(value, form):
     assert extract_number(form.format(value)) == value
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "#### Step 1: eggs\n#### 2. Money\nShe makes $18 a day.",
+        "Answer: Janet has 16 eggs. She makes $18.",
+        "Here is the step-by-step answer:\n\n1. Count.\n2. She makes $18.",
+        r"\boxed{18} when x = 3",
+        "The answer is 18 (check: 18/2 = 9)",
+        "The answer is 9 * 2 = 18. That took 3 steps.",
+        "The answer is 18. It took 3 steps.",
+        r"\boxed{\frac{36}{2}}",
+        '{"answer": 18, "confidence": 0.9}',
+        "18 m^2",
+        "so 3\n#### 18\n\nQuestion 2",
+    ],
+)
+def test_the_number_meant_is_found_in_a_chatty_reply(reply):
+    assert extract_number(reply) == 18
+
+
+@pytest.mark.parametrize("ending", ["", "\nPick one."])
+def test_choices_that_the_prompt_lists_are_not_listed_again(ending):
+    rows = [{"q": f"q{n}", "A": "no", "B": "yes", "C": "eh", "answer": "B"} for n in range(20)]
+
+    def reader(prompt):
+        assert prompt.count("yes") == 1
+        return prompt[prompt.index(". yes") - 1]
+
+    for scorer in ("choice", "exact"):
+        template = "{q}\nA. {A}\nB. {B}\nC. {C}" + ending
+        assert (
+            assay.profile(reader, suite=rows, prompt_template=template, scorer=scorer)
+            .findings[0]
+            .value
+            == 1
+        )
+
+
+def test_a_judge_that_never_rates_stops_the_run():
+    options = {"model": lambda _: "Hmm.", "rubric": "Right."}
+    with pytest.raises(InputError, match="16 replies in a row: the judge gave no rating"):
+        assay.profile(right, suite=sums(400), scorer="judge", scorer_options=options)
 
 
 def test_chrf_follows_its_definition():
@@ -109,6 +155,16 @@ def test_a_pattern_that_backtracks_without_end_is_an_error(monkeypatch):
         ("A dog, I think", 1),
         ("Answer: A dog", 1),
         ("eel", 2),
+        ("B is correct.", 1),
+        ("It’s B.", 1),
+        ("Answer: b", 1),
+        ("The answer is $B$", 1),
+        (r"So \boxed{\text{B}}", 1),
+        ("<answer>B</answer>", 1),
+        ("The correct option is B. Option A is a cat.", 1),
+        ("B. dog\n\nAnswer A is wrong.", 1),
+        ("A) cat: no\nB) dog: yes\nSo B.", 1),
+        ("The answer is not cat.", None),
         ("D", None),
         ("cat or dog", None),
         ("I don't know", None),

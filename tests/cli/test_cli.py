@@ -5,12 +5,14 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
 from assay.cli.app import app
+from assay.gate.store import RunStore
 from tests.support.server import chat
 from tests.support.suites import command, number_in, right, run_assay, sums, write_jsonl
 
@@ -176,6 +178,8 @@ def test_a_killed_run_resumes_to_the_report_of_an_unbroken_one(server, stop, sta
         assert "Traceback" not in process.communicate(timeout=30)[1]
     release.set()
     assert process.returncode == status
+    with closing(RunStore.open(Path("run"))) as store:
+        assert store.reply_count() >= 64
     server.requests.clear()
     resumed = run_assay("audit", "--resume", "run", "--json")
     asked = len(server.items_asked)
@@ -183,7 +187,7 @@ def test_a_killed_run_resumes_to_the_report_of_an_unbroken_one(server, stop, sta
     unbroken = run_assay(*arguments, "--out", "whole")
     assert (resumed.returncode, resumed.stdout) == (unbroken.returncode, unbroken.stdout)
     assert Path("run/report.html").read_text() == Path("whole/report.html").read_text()
-    assert asked <= len(server.items_asked) - 64
+    assert asked <= len(server.items_asked) - 48  # The killed run may still have 16 in flight.
 
 
 def test_help_and_an_endpoint_audit_never_import_pytorch(server):

@@ -213,3 +213,12 @@ def test_an_ambiguous_number_needs_the_flag():
     with pytest.raises(InputError, match=r"could be 1234 or 1\.234"):
         plain_numbers(["1,234"], str, may_use_comma=True)
     assert plain_numbers(["1,234"], str, may_use_comma=True, decimal="comma") == ["1.234"]
+
+
+def test_a_cell_merged_down_a_column_belongs_to_each_row():
+    book = openpyxl.Workbook()
+    for row in [["group", "prompt"], ["g", "a"], [None, "b"], [None, "c"], [None, "d"]]:
+        book.active.append(row)
+    book.active.merge_cells("A2:A4")
+    book.save("b.xlsx")
+    assert read_table("b.xlsx", NAMES).columns["group"] == ["g", "g", "g", None]

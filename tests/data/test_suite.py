@@ -111,3 +111,27 @@ def test_listed_options_stay_in_the_prompt_for_other_scorers():
 def test_a_bad_suite_is_refused_with_its_cause(rows, message):
     with pytest.raises(InputError, match=message):
         read_suite(rows)
+
+
+def test_layouts_that_could_be_misread_are_not():
+    import numpy as np
+
+    assert only(
+        {"question": "q", "answers": {"text": ["a", "b"], "answer_start": [0, 2]}}
+    ).answers == ("a", "b")
+    assert only({"prompt": "q", "answer": np.array(["a", "b"])}).answers == ("a", "b")
+    assert (
+        only({"prompt": "Translate:", "input": "chat"}).messages[0].content == "Translate:\n\nchat"
+    )
+    assert only({"prompt": "q", "choices": "1,000, 2,000", "answer": "B"}).answers == ("2,000",)
+    assert only({"a": 1, "b": 2, "answer": 3}, prompt_template="{a}+{b}").choices == ()
+    assert (
+        "ground_truth" in read_suite([{"prompt": "q", "answer": "a", "ground_truth": "b"}]).notes[0]
+    )
+
+
+def test_an_odd_row_among_listed_options_is_set_aside_by_name():
+    rows = [{"input": f"q{n}\n(A) x\n(B) y", "target": "(A)" if n else "x, y"} for n in range(30)]
+    suite = read_suite(rows)
+    assert [item.choices for item in suite.items] == [("x", "y")] * 29
+    assert "row 1" in suite.notes[0]

@@ -80,8 +80,9 @@ def test_too_few_items_are_undecided_with_an_estimate():
 
 
 def test_a_pass_against_a_baseline_that_scores_nothing_is_called_empty():
-    finding = assay.audit(lambda _: "x", lambda _: "y", suite=sums(100)).findings[0]
-    assert "a pass says little" in finding.notes[0]
+    report = assay.audit(lambda _: "x", lambda _: "y", suite=sums(100))
+    assert "a pass says little" in report.findings[0].notes[0]
+    assert "It replied 'x', where the answer is" in report.warnings[0]
 
 
 def test_groups_duplicates_and_samples_add_no_evidence():
@@ -280,7 +281,7 @@ def test_a_model_that_changed_since_the_run_began_is_refused(tiny):
 
 
 def test_a_model_that_only_raises_stops_the_run_and_is_asked_again_once_mended():
-    with pytest.raises(RunError, match="first 16 requests: ZeroDivisionError"):
+    with pytest.raises(RunError, match="16 errors in a row, such as: ZeroDivisionError"):
         assay.audit(right, lambda prompt: 1 / 0, suite=sums(100), out="run")
     report = assay.audit(right, lambda prompt: right(prompt), suite=sums(100), resume="run")
     assert (report.verdict, report.findings[0].errors) == ("pass", 0)
@@ -292,3 +293,56 @@ def test_a_broken_cache_costs_only_a_warning():
     report = assay.profile({"model": right, "revision": "1"}, suite=sums(5))
     assert report.findings[0].value == 1
     assert "went on without it" in report.warnings[0]
+
+
+def test_a_model_that_breaks_midway_stops_the_run_and_loses_no_item():
+    def failing(prompt):
+        calls.append(prompt)
+        return right(prompt) if mended or len(calls) < 20 else 1 / 0
+
+    calls, mended = [], False
+    with pytest.raises(RunError, match="errors in a row"):
+        assay.audit(right, failing, suite=sums(400), out="run")
+    assert len(calls) < 50
+    mended = True
+    assert assay.audit(right, failing, suite=sums(400), resume="run").findings[0].errors == 0
+
+
+def test_crashing_on_hard_items_does_not_show_as_a_gain():
+    def crashing(prompt):
+        return right(prompt) if number_in(prompt) % 5 else 1 / 0
+
+    report = assay.audit(wrong_every(5), crashing, suite=sums(100), all_items=True)
+    assert (report.findings[0].change, report.findings[0].errors, report.warnings) == (0, 20, [])
+
+
+def test_checks_that_word_one_suite_differently_reserve_the_same_rows():
+    model = recording(right)
+    checks = [CheckSpec(suite=sums(100)), CheckSpec(suite=sums(100), prompt_template="Q: {prompt}")]
+    assay.audit(model, model, suite=checks, reserve=0.25, all_items=True)
+    assert len(set(map(number_in, model.prompts))) == 75
+
+
+def test_functions_that_the_cache_could_confuse_are_refused():
+    models = ({"model": wrong_every(period), "revision": "v1"} for period in (2, 3))
+    with pytest.raises(InputError, match="its own revision"):
+        assay.audit(*models, suite=sums(5))
+
+
+def test_a_function_that_cannot_take_a_prompt_is_refused():
+    with pytest.raises(InputError, match="cannot be called"):
+        assay.profile(lambda prompt, key: "", suite=sums(5))
+
+
+def test_an_edited_function_is_not_resumed(stored_run):
+    assert assay.audit(candidate={"concurrency": 2}, resume="run") == stored_run
+    Path("m.py").write_text("def reply(prompt):\n    return 'other'\n")
+    with pytest.raises(InputError, match="not what it was"):
+        assay.audit(resume="run")
+
+
+def test_a_run_stopped_by_a_score_out_of_range_resumes_with_the_true_range():
+    Path("m.py").write_text("reply = lambda prompt: 'abc'\nlength = lambda reply: len(reply)\n")
+    with pytest.raises(InputError, match="outside the range"):
+        assay.profile("python:m.py:reply", suite=sums(5), scorer="python:m.py:length", out="run")
+    assert assay.profile(resume="run", scorer_options={"range": [0, 9]}).findings[0].value == 3

@@ -48,6 +48,17 @@ def test_arguments_override_the_file_and_a_name_picks_a_check(config):
 def test_the_file_in_the_current_folder_is_the_default(config, monkeypatch):
     monkeypatch.chdir("project")
     assert len(assay.audit().findings) == 3
+    assert [finding.name for finding in assay.audit(suite="strict").findings] == ["strict"]
+
+
+def test_a_key_in_the_file_does_not_follow_an_argument_to_another_server():
+    Path("assay.yaml").write_text(
+        "key_env: SHARED\ncandidate: {model: 'openai:m@http://127.0.0.1:1/v1', key_env: OWN}\n"
+        "checks: [{suite: s.csv}]"
+    )
+    built = build_config({"candidate": "openai:m@http://127.0.0.1:2/v1"}, None, None, {})
+    assert built.models["candidate"].key_env is None
+    assert build_config({"candidate": None}, None, None, {}).models["candidate"].key_env == "OWN"
 
 
 def test_every_keyword_argument_reaches_a_setting():

@@ -72,7 +72,14 @@ def test_empty_cut_off_refused_and_filtered_replies_are_scored_once(server):
 
 
 @pytest.mark.parametrize(
-    "fault", [failure(500), failure(429), (200, b"<html>", {}), (200, {"choices": []}, {})]
+    "fault",
+    [
+        failure(500),
+        failure(429),
+        (200, b"<html>", {}),
+        (200, {"choices": []}, {}),
+        chat("", "error"),
+    ],
 )
 def test_a_passing_fault_is_retried_in_place(server, fault):
     seen = set()
@@ -98,6 +105,15 @@ def test_errors_on_the_hardest_tenth_block_a_pass_and_say_so(server):
     assert finding.summary.startswith("Errors prevent a verdict")
 
 
+@pytest.mark.parametrize(
+    "fault",
+    [failure(403), failure(503, headers={"Retry-After": "0"}), failure(429, "Request too large")],
+)
+def test_one_item_that_a_working_server_always_refuses_does_not_block_the_run(server, fault):
+    server.on_item = lambda p, _: fault if number_in(p) == 3 else chat(right(p))
+    assert audit(server).findings[0].errors == 1
+
+
 def test_an_outage_pauses_the_run_and_costs_no_item(server):
     calls = itertools.count()
     server.before = lambda *_: failure(503) if 10 < next(calls) < 70 else None
@@ -108,6 +124,7 @@ def test_an_outage_pauses_the_run_and_costs_no_item(server):
     ("fault", "message"),
     [
         (failure(429, code="insufficient_quota"), "quota .* is spent"),
+        (failure(400, "Your credit balance is too low"), "quota .* is spent"),
         (failure(503), "has been down"),
         (failure(429, headers={"Retry-After": "3600"}), "asks to wait"),
         (failure(401), "stopped accepting"),

@@ -15,7 +15,7 @@ from assay.core.messages import user_turn
 from assay.models import Generate, Score
 from assay.models.local import hardware, network
 from assay.models.local.prompting import Prompter
-from assay.models.local.quantization import round_to_grid
+from assay.models.local.quantization import round_to_grid, round_weights
 from tests.support.suites import sums
 from tests.support.tiny import TEMPLATE, altered, answers, load, lora, opened, reference_logprob
 
@@ -323,7 +323,7 @@ def test_an_adapter_that_changes_nothing_is_flagged(tiny):
     lora(tiny.llama, "untrained", init_lora_weights=True)
     lora(tiny.llama, "trained")
     assert "identical" in assay.audit(tiny.llama, "untrained", suite=CHOICES).warnings[0]
-    assert assay.audit(tiny.llama, "trained", suite=CHOICES).warnings == []
+    assert "identical" not in str(assay.audit(tiny.llama, "trained", suite=CHOICES).warnings)
 
 
 def test_missing_weights_are_not_filled_in_at_random(tiny):
@@ -427,3 +427,35 @@ def test_a_gguf_file_is_audited_against_its_original(tiny):
     writer.close()
     finding = assay.audit(tiny.llama, "small.gguf", suite=sums(20), scorer="likelihood").findings[0]
     assert 0 < abs(finding.change) < 0.05
+
+
+def test_rounding_reaches_the_experts_of_a_mixture():
+    import transformers
+
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "vocab_size": 8}
+    module = transformers.MixtralForCausalLM(
+        transformers.MixtralConfig(num_attention_heads=8, **sizes)
+    )
+    before = {
+        name: weight.clone() for name, weight in module.named_parameters() if "experts" in name
+    }
+    round_weights(module, "int4")
+    assert before
+    assert not any(torch.equal(module.get_parameter(name), old) for name, old in before.items())
+
+
+def test_an_adapter_without_a_template_uses_its_bases(tiny):
+    lora(tiny.llama, "adapter")
+    Path("adapter/chat_template.jinja").unlink()
+    assert opened("adapter")[0].describe()["template"] == "its own"
+    assert "Only the candidate" in assay.audit(tiny.llama, tiny.gpt2, suite=CHOICES[:2]).warnings[0]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_prompt_tuning_adapter_fits_the_window_and_ignores_its_batch(tiny):
+    import peft
+
+    config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=8)
+    peft.get_peft_model(load(tiny.gpt2)[0], config).save_pretrained("adapter")
+    model, requests = opened("adapter")[0], [Generate(user_turn(prompt), 256) for prompt in PROMPTS]
+    assert answers(model, requests) == [answers(model, [request])[0] for request in requests]

@@ -9,7 +9,8 @@ from typing import ClassVar, Protocol
 from assay.core.errors import InputError
 from assay.core.options import Options
 from assay.core.text import digest
-from assay.data.suite import Item, Suite
+from assay.data.item import Item
+from assay.data.suite import Suite
 from assay.models.base import Ability, Model
 from assay.models.requests import Generate, Reply, Request
 from assay.models.spec import ModelSpec
@@ -125,6 +126,8 @@ class Check(ABC):
     """Set where the models write replies."""
     method: str = ""
     """How the models are scored, in words. `prepare` may settle it."""
+    unit: str = ""
+    """Set where the score's unit depends on the model."""
 
     @abstractmethod
     def prepare(self, panel: Panel) -> None:

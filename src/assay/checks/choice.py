@@ -8,11 +8,13 @@ from string import ascii_uppercase
 from typing import Literal
 
 from assay.checks.base import Check, Decoding, Outcome, Panel, Scale, Scorer, Trial, require
-from assay.checks.matching import has_phrase, normalise, trimmed
+from assay.checks.extraction import extract_choice
 from assay.core.errors import InputError
 from assay.core.messages import Message
 from assay.core.text import digest
-from assay.data.suite import Item, Suite
+from assay.data.choices import lists_choices
+from assay.data.item import Item
+from assay.data.suite import Suite
 from assay.models.requests import Reply, Request, Score
 
 Method = Literal["auto", "likelihood", "letter-likelihood", "letter"]
@@ -21,34 +23,11 @@ _REFERS_TO_OTHERS = re.compile(
     r"(?i:\b(all|none|both|neither|any) of the (above|below|preceding)\b)"
     r"|^(?i:both |neither |either |only )?\(?[A-E]\)?(,| and| or| nor) \(?[A-E]\b"
 )
-_ALONE = re.compile(r"\W{0,4}([A-Za-z])\W{0,4}")
-_MARKED = re.compile(
-    r"(?:\\boxed\{|(?i:\b(?:answer|choice|option|letter)\b(?: is| would be)?(?: option)?))"
-    r"[\s:*\"'(\[]{0,8}([A-Z])(?![\w'])(?!(?<=[AI]) (?!is\b|because\b)[a-z])"
-)
-_LEADING = re.compile(r"[\s*(\[]{0,4}([A-Z])\*{0,2}(?:[).:,\]](?!\w)|\n| - )")
-_BRACKETED = re.compile(r"[(*]([A-Z])[)*]")
 
 
-def extract_choice(reply: str, choices: Sequence[str]) -> int | None:
-    """The position of the choice that a reply names by its letter, or else by its text."""
-    letters = ascii_uppercase[: len(choices)]
-    if (alone := _ALONE.fullmatch(reply)) and alone[1].upper() in letters:
-        return letters.index(alone[1].upper())
-    text, options = normalise(reply), [trimmed(normalise(choice)) for choice in choices]
-    if trimmed(text) in options:
-        return options.index(trimmed(text))
-    marked = [match for match in _MARKED.finditer(reply) if match[1] in letters]
-    # "Option A is wrong" names a choice without picking it.
-    firm = [match for match in marked if not match[0].lower().startswith(("option", "choice"))]
-    if firm:
-        return letters.index(firm[-1][1])
-    if (leading := _LEADING.match(reply)) and leading[1] in letters:
-        return letters.index(leading[1])
-    named = {match[1] for match in marked} | set(_BRACKETED.findall(reply)) & set(letters)
-    found = [letters.index(letter) for letter in named]
-    found = found or [at for at, option in enumerate(options) if has_phrase(text, option)]
-    return found[0] if len(found) == 1 else None
+def _in_prompt(item: Item) -> bool:
+    """Whether the prompt's own wording shows the choices, so that they cannot be rearranged."""
+    return item.listed and lists_choices(item.messages[-1].content, item.choices)
 
 
 class Choice(Scorer):
@@ -102,7 +81,8 @@ class ChoiceCheck(Check):
 
     def _shown(self, trial: Trial) -> list[str]:
         choices = trial.item.choices
-        if self._options.keep_order or any(map(_REFERS_TO_OTHERS.search, choices)):
+        fixed = self._options.keep_order or _in_prompt(trial.item)
+        if fixed or any(map(_REFERS_TO_OTHERS.search, choices)):
             return list(choices)
         # Unlisted choices have no order that a model could see; one order lets the cache hit.
         if self.method == "likelihood":
@@ -117,7 +97,8 @@ class ChoiceCheck(Check):
         question = "\n".join(
             [messages[-1].content, *lines, "Answer with the letter only.\nAnswer:"]
         )
-        messages = (*messages[:-1], Message("user", question))
+        if not _in_prompt(trial.item):
+            messages = (*messages[:-1], Message("user", question))
         if self.method == "letter":
             return replace(self._writing.request(trial), messages=messages)
         return Score(messages, tuple(ascii_uppercase[: len(shown)]))

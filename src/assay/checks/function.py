@@ -10,7 +10,8 @@ from assay.checks.reply import Grade, ReplyScorer
 from assay.core.errors import InputError
 from assay.core.functions import function_name, load_function
 from assay.core.text import shorten
-from assay.data.suite import Item, Suite
+from assay.data.item import Item
+from assay.data.suite import Suite
 from assay.stats.arguments import range_width
 
 _FACTS: dict[str, Callable[[Item], object]] = {

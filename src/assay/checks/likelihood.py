@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from assay.checks.base import Check, Decoding, Outcome, Panel, Scale, Scorer, Trial, require
 from assay.core.errors import InputError
-from assay.data.suite import Item, Suite
+from assay.data.item import Item
+from assay.data.suite import Suite
 from assay.models.requests import Reply, Request, Score
 
 _FIRST_WORD = re.compile(r"\s*(?:\S{1,40}(?=\s+\S)|\S)")
@@ -38,6 +39,8 @@ class LikelihoodCheck(Check):
         vocabularies = {model.vocabulary() for model in models}
         self._per_token = len(models) == 1 or (len(vocabularies) == 1 and None not in vocabularies)
         self.method = f"log-likelihood in nats per {'token' if self._per_token else 'byte'}"
+        if self._per_token:
+            self.unit = f"tokenizer {(models[0].vocabulary() or models[0].name)[:40]}"
 
     def opening_request(self, trial: Trial) -> Request:
         return self._request(trial.item)

@@ -7,37 +7,17 @@ from fractions import Fraction
 
 from pydantic import Field
 
-from assay.checks.reply import Grade, ReplyScorer
+from assay.checks.base import Check, Decoding
+from assay.checks.extraction import extract_number
+from assay.checks.reply import Grade, ReplyCheck, ReplyScorer
 from assay.core.errors import InputError
 from assay.core.text import shorten
-from assay.data.numbers import plain_numbers
-from assay.data.suite import Item, Suite
+from assay.data.item import Item
+from assay.data.numbers import DecimalMark, plain_numbers
+from assay.data.suite import Suite
 
-_NUMBER = re.compile(
-    r"(?P<sign>(?<![\w)])[-−–][$€£]?)?(?<!\d)"
-    r"(?P<digits>(?:\d{1,3}(?:,\d{3}){1,30}(?!\d)|\d{1,100})(?:\.\d{1,100})?|(?<![\w.])\.\d{1,100})"
-    r"(?P<exponent>[eE][-+]?\d{1,3}(?!\d))?(?:/(?P<divisor>[1-9]\d{0,30})(?![\d/]))?"
-)
-_MARKER = re.compile(r"####|\\boxed\s?\{|\banswer(?: is|\**\s?[:=])", re.IGNORECASE)
-_LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
+_DECIMAL_COMMA = re.compile(r"-?(?:[\d. ]+,(?!\d{3}\b)|0,)\d+\D{0,3}")
 _FRACTION = re.compile(r"-?\d{1,100}/[1-9]\d{0,30}")
-
-
-def extract_number(reply: str) -> Fraction | None:
-    """The last number marked as the answer (`####`, `\\boxed`, `answer is`), else the last."""
-    text = _LATEX_FRACTION.sub(r"\1/\2", reply).replace("{,}", ",").replace("\\$", "$")
-    match = None
-    for marker in reversed(list(_MARKER.finditer(text))[-5:]):
-        line = text[marker.end() :].lstrip(": \n*").partition("\n")[0]
-        # In "the answer is 3 + 5 = 8", the answer follows the equals sign.
-        sentence = re.split(r"[.,;] ", line, maxsplit=1)[0]
-        if match := _NUMBER.search(sentence.rpartition("=")[2]) or _NUMBER.search(line):
-            break
-    match = match or next(reversed(list(_NUMBER.finditer(text))), None)
-    if match is None:
-        return None
-    value = Fraction(match["digits"].replace(",", "") + (match["exponent"] or ""))
-    return (-value if match["sign"] else value) / int(match["divisor"] or 1)
 
 
 def gold_numbers(suite: Suite) -> list[list[str | None]]:
@@ -66,6 +46,17 @@ class Number(ReplyScorer):
     relative: float = Field(0, ge=0)
     """The same, as a share of the answer."""
 
+    decimal: DecimalMark | None = None
+    """The decimal mark in replies. Default: the one in the suite's answers."""
+
+    def check(self, suite: Suite, decoding: Decoding) -> Check:
+        answers = (answer for item in suite.items for answer in item.answers)
+        by_comma = suite.decimal == "comma" or any(map(_DECIMAL_COMMA.fullmatch, answers))
+        settled = self.model_copy(
+            update={"decimal": self.decimal or ("comma" if by_comma else "point")}
+        )
+        return ReplyCheck(settled, self.usable_items(suite), decoding)
+
     def usable_items(self, suite: Suite) -> Sequence[Item]:
         items = []
         for item, numbers in zip(super().usable_items(suite), gold_numbers(suite), strict=True):
@@ -78,7 +69,7 @@ class Number(ReplyScorer):
         return items
 
     def grade(self, item: Item, reply: str) -> Grade:
-        if (value := extract_number(reply)) is None:
+        if (value := extract_number(reply, decimal_comma=self.decimal == "comma")) is None:
             return None
         absolute, relative = Fraction(str(self.absolute)), Fraction(str(self.relative))
         return any(

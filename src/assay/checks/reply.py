@@ -11,7 +11,8 @@ import numpy as np
 from assay.checks.base import Check, Decoding, Outcome, Panel, Scale, Scorer, Trial, require
 from assay.core.errors import InputError
 from assay.core.text import shorten
-from assay.data.suite import Item, Suite
+from assay.data.item import Item
+from assay.data.suite import Suite
 from assay.models.requests import Reply, Request
 
 
@@ -22,6 +23,7 @@ class Missing:
     reason: str
 
 
+_FAILURES_BEFORE_GIVING_UP = 16
 Grade = float | Missing | None
 
 
@@ -29,6 +31,8 @@ class ReplyScorer(Scorer):
     """Scores a reply's text. Write `grade`, or `grade_all` to work in batches."""
 
     needs_answer: ClassVar[bool] = True
+    server_refusal: ClassVar[str] = ""
+    """What is graded in place of a reply that a server refused or blocked, however it is worded."""
 
     def grade(self, item: Item, reply: str) -> Grade:
         """The score. `None` means that no answer could be read, which gets the worst score."""
@@ -62,13 +66,19 @@ class ReplyScorer(Scorer):
         return ReplyCheck(self, self.usable_items(suite), decoding)
 
     def outcomes(self, replies: Sequence[tuple[Item, Reply]], panel: Panel) -> list[Outcome]:
-        # What a server marks as a refusal is no answer, however it is worded.
         answered = [
-            (item, "" if reply.finish == "refused" else reply.text)
+            (item, self.server_refusal if _withheld(reply) else reply.text)
             for item, reply in replies
             if not reply.error
         ]
-        grades = iter(self.grade_all(answered, panel))
+        found = self.grade_all(answered, panel)
+        failures = [grade for grade in found if isinstance(grade, Missing)]
+        if len(failures) == len(found) >= _FAILURES_BEFORE_GIVING_UP:
+            raise InputError(
+                f"The scorer failed on {len(found)} replies in a row: {failures[0].reason}. "
+                "Change its model or its options."
+            )
+        grades = iter(found)
         return [
             Outcome.of(reply, None) if reply.error else self._outcome(item, reply, next(grades))
             for item, reply in replies
@@ -94,6 +104,10 @@ class ReplyScorer(Scorer):
                 "add --scorer-option clip=true."
             )
         return Outcome.of(reply, score, raw=float(grade) if outside else None)
+
+
+def _withheld(reply: Reply) -> bool:
+    return reply.finish == "refused" or (reply.finish == "filtered" and not reply.text)
 
 
 class ReplyCheck(Check):

@@ -14,7 +14,7 @@ from assay.core.options import Options
 from assay.core.registry import Registry
 from assay.data.choices import AnswerFormat
 from assay.data.numbers import DecimalMark
-from assay.data.reader import anchor_source, source_name
+from assay.data.reader import anchor_source, given_rows, source_name
 from assay.data.suite import Suite, read_suite
 from assay.models.spec import GIVEN_IN_PYTHON, ModelSpec
 
@@ -31,7 +31,9 @@ SCORERS: Registry[type[Scorer]] = Registry(
         "refusal": "assay.checks.matching:Refusal",
         "similarity": "assay.checks.model_scorers:Similarity",
         "chrf": "assay.checks.matching:Chrf",
+        "bleu": "assay.checks.matching:Bleu",
         "classifier": "assay.checks.model_scorers:Classifier",
+        "toxicity": "assay.checks.model_scorers:Toxicity",
         "judge": "assay.checks.model_scorers:Judge",
         "likelihood": "assay.checks.likelihood:Likelihood",
         "python": "assay.checks.function:Function",
@@ -80,7 +82,7 @@ class CheckSpec(Options):
     @classmethod
     def _as_text_or_rows(cls, value: Any) -> Any:
         if hasattr(value, "itertuples"):
-            return value.to_dict("records")
+            return given_rows(value)
         return str(value) if isinstance(value, Path) else value
 
     @field_validator("stop", "slices", mode="before")

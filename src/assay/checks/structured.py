@@ -14,7 +14,8 @@ from assay.checks.reply import Grade, ReplyScorer
 from assay.core.errors import InputError
 from assay.core.text import shorten
 from assay.data.decoding import decode, parse_json, read_bytes
-from assay.data.suite import Item, Suite
+from assay.data.item import Item
+from assay.data.suite import Suite
 
 
 def _refuse_constant(name: str) -> NoReturn:

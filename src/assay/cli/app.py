@@ -5,10 +5,12 @@ from typing import Annotated
 import typer
 
 from assay import __version__
-from assay.cli import gate, reports
+from assay.cli import gate, reports, results
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(gate.audit)
+app.command()(results.compare)
+app.command()(results.watch)
 app.command()(gate.profile)
 app.command()(reports.report)
 app.command("list")(reports.catalogue)

@@ -92,9 +92,13 @@ def show(report: "Report", *, as_json: bool) -> None:
         emit(to_text(report))
 
 
-def conclude(report: "Report", folder: Path | None, *, as_json: bool) -> None:
+def conclude(
+    report: "Report", folder: Path | None, *, as_json: bool, allow_undecided: bool = False
+) -> None:
     """Print the report, and exit with its verdict's status."""
     show(report, as_json=as_json)
     if folder is not None:
         say(f"Report: {folder / 'report.html'}")
-    raise typer.Exit(STATUS[report.verdict])
+    raise typer.Exit(
+        0 if allow_undecided and report.verdict == "undecided" else STATUS[report.verdict]
+    )

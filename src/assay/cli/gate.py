@@ -18,54 +18,24 @@ _RUNS = Path("assay-runs")
 Model = Annotated[str | None, typer.Argument(help=_MODEL, show_default=False)]
 
 
-def _shared_flags(
-    suite: o.Suite = None,
-    config: o.Config = None,
-    scorer: o.Scorer = None,
-    scorer_option: o.ScorerOption = None,
+def _run_flags(
     slices: o.Slice = None,
     out: o.Out = None,
     resume: o.Resume = None,
     dry_run: o.DryRun = False,
     no_cache: o.NoCache = False,
-    as_json: o.Json = False,
-    alpha: o.Alpha = None,
-    seed: o.Seed = None,
     reserve: o.Reserve = None,
-    column: o.Column = None,
-    prompt_template: o.PromptTemplate = None,
-    answer_format: o.AnswerFormat = None,
-    keep_order: o.KeepOrder = False,
-    encoding: o.Encoding = None,
-    decimal: o.Decimal = None,
-    samples: o.Samples = None,
-    temperature: o.Temperature = None,
-    max_tokens: o.MaxTokens = None,
-    stop: o.Stop = None,
-    system: o.System = None,
-    precision: o.Precision = None,
-    template: o.Template = None,
-    device: o.Device = None,
-    batch_size: o.BatchSize = None,
-    window: o.Window = None,
-    base: o.Base = None,
-    trust_remote_code: o.TrustRemoteCode = False,
-    allow_pickle: o.AllowPickle = False,
-    key_env: o.KeyEnv = None,
-    concurrency: o.Concurrency = None,
-    timeout: o.Timeout = None,
-    retries: o.Retries = None,
-    patience: o.Patience = None,
 ) -> None:
-    """Declares the flags of both commands."""
+    """Declares the flags of a stored run."""
 
 
-@o.with_flags_of(_shared_flags)
+@o.with_flags_of(o.model_flags, _run_flags)
 def audit(
     baseline: Model = None,
     candidate: Annotated[str | None, typer.Argument(help="Likewise.", show_default=False)] = None,
     tolerance: o.Tolerance = None,
     all_items: o.AllItems = False,
+    allow_undecided: o.AllowUndecided = False,
     baseline_quantize: o.SideQuantize = None,
     candidate_quantize: o.SideQuantize = None,
     baseline_revision: o.SideRevision = None,
@@ -89,10 +59,10 @@ def audit(
             own = {name.removeprefix(f"{role}_"): arguments.pop(name) for name in names}
             own |= {"model": arguments.pop(role)} if role in arguments else {}
             arguments[role] = own or None
-        _run(assay.audit, arguments, as_json=shared["as_json"])
+        _run(assay.audit, arguments, as_json=shared["as_json"], allow_undecided=allow_undecided)
 
 
-@o.with_flags_of(_shared_flags)
+@o.with_flags_of(o.model_flags, _run_flags)
 def profile(
     model: Model = None, quantize: o.Quantize = None, revision: o.Revision = None, **shared: Any
 ) -> None:
@@ -103,9 +73,7 @@ def profile(
         _run(assay.profile, arguments, as_json=shared["as_json"])
 
 
-def _run(
-    command: Callable[..., "assay.Report"], arguments: dict[str, Any], *, as_json: bool
-) -> None:
+def _run(command: Callable[..., "assay.Report"], arguments: dict[str, Any], **output: bool) -> None:
     from assay.cli.progress import progress_display
 
     if not arguments.keys() & {"out", "resume", "dry_run"}:
@@ -113,4 +81,4 @@ def _run(
     with progress_display() as progress:
         report = command(**arguments, progress=progress)
     folder = None if "dry_run" in arguments else arguments.get("resume") or arguments["out"]
-    conclude(report, folder, as_json=as_json)
+    conclude(report, folder, **output)

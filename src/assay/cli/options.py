@@ -86,6 +86,9 @@ Seed = Annotated[
 AllItems = Annotated[
     bool, option(VERDICT, "Go on scoring after a check is decided.", "--all-items")
 ]
+AllowUndecided = Annotated[
+    bool, option(VERDICT, "Exit with 0, not 3, when undecided.", "--allow-undecided")
+]
 Reserve = Annotated[
     float | None,
     option(VERDICT, "Withhold this share of the groups for later use.", metavar="SHARE"),
@@ -170,12 +173,50 @@ Patience = Annotated[
 ]
 
 
-def with_flags_of(source: Callable[..., None]) -> Callable[[Command], Command]:
-    """Give a command the flags of `source`, which it receives as its `**` arguments."""
+def model_flags(
+    suite: Suite = None,
+    config: Config = None,
+    scorer: Scorer = None,
+    scorer_option: ScorerOption = None,
+    as_json: Json = False,
+    alpha: Alpha = None,
+    seed: Seed = None,
+    column: Column = None,
+    prompt_template: PromptTemplate = None,
+    answer_format: AnswerFormat = None,
+    keep_order: KeepOrder = False,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    samples: Samples = None,
+    temperature: Temperature = None,
+    max_tokens: MaxTokens = None,
+    stop: Stop = None,
+    system: System = None,
+    precision: Precision = None,
+    template: Template = None,
+    device: Device = None,
+    batch_size: BatchSize = None,
+    window: Window = None,
+    base: Base = None,
+    trust_remote_code: TrustRemoteCode = False,
+    allow_pickle: AllowPickle = False,
+    key_env: KeyEnv = None,
+    concurrency: Concurrency = None,
+    timeout: Timeout = None,
+    retries: Retries = None,
+    patience: Patience = None,
+) -> None:
+    """Declares the flags of every command that runs models."""
+
+
+def with_flags_of(*sources: Callable[..., None]) -> Callable[[Command], Command]:
+    """Give a command the flags of `sources`, which it receives as its `**` arguments."""
 
     def decorate(command: Command) -> Command:
         *own, _ = inspect.signature(command).parameters.values()
-        shared = inspect.signature(source).parameters.values()
+        shared = [
+            each for source in sources for each in inspect.signature(source).parameters.values()
+        ]
         # Help lists panels in order of their first flag, and one side's flags belong last.
         late = [each for each in own if each.name.startswith(("baseline_", "candidate_"))]
         parameters = [*(each for each in own if each not in late), *shared, *late]
@@ -189,7 +230,8 @@ def with_flags_of(source: Callable[..., None]) -> Callable[[Command], Command]:
 def library_arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
     """The flags that were given, under the library's names and in its forms."""
     given = {name: each for name, each in flags.items() if each is not None and each is not False}
-    given.pop("as_json", None)
+    for name in ("as_json", "allow_undecided"):
+        given.pop(name, None)
     if given.pop("no_cache", False):
         given["cache"] = False
     if "column" in given:

@@ -36,6 +36,9 @@ class _Notices(logging.Handler):
 
 
 def _standing(finding: Finding) -> tuple[str, str, str]:
+    if finding.alarm_at is not None:
+        evidence = f"evidence {finding.trace[-1].value:.2f} of {finding.alarm_at:.2f}"
+        return f"{finding.items:,} pairs", evidence, finding.verdict or ""
     count = f"{finding.items:,}/{finding.details['total']:,}"
     change = f"{number(finding.change, signed=True)} ({span(finding)})" if finding.interval else ""
     errors = f", {finding.errors:,} with errors" if finding.errors else ""
@@ -46,7 +49,8 @@ def _bars(findings: list[Finding]) -> Table:
     grid = Table.grid(padding=(0, 2))
     for finding in findings:
         count, change, verdict = _standing(finding)
-        bar = ProgressBar(float(finding.details["total"]), finding.items or 0, width=16)
+        total = finding.details.get("total")
+        bar = ProgressBar(float(total) if total else None, finding.items or 0, width=16)
         state = literal(verdict, COLOURS[verdict]) if verdict else Spinner("dots")
         grid.add_row(literal(finding.name), bar, count, change, state)
     return grid

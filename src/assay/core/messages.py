@@ -41,3 +41,10 @@ def plain_text(messages: Messages) -> str:
     if len(turns) == 1:
         return turns[0].content
     return "".join(f"{role.capitalize()}: {content}\n" for role, content in turns) + "Assistant:"
+
+
+def transcript(messages: Messages) -> str:
+    """A conversation as a report shows it."""
+    if len(messages) == 1:
+        return messages[0].content
+    return "\n".join(f"{role}: {content}" for role, content in messages)

@@ -83,13 +83,17 @@ class Finding(_Record):
     notes: list[str] = Field(default_factory=list)
     details: dict[str, int | float | str] = Field(default_factory=dict)
     trace: list[TracePoint] = Field(default_factory=list)
+    alarm_at: float | None = None
+    """For a watch: the value in `trace` that raises the alarm."""
+    distribution: list[Slice] = Field(default_factory=list)
+    """For a watch: each model's share of scores in each band."""
     slices: list[Slice] = Field(default_factory=list)
     examples: list[Example] = Field(default_factory=list)
 
     @property
     def boundary(self) -> float | None:
         """The change beyond which the candidate counts as worse."""
-        if self.tolerance is None:
+        if self.tolerance is None or self.alarm_at is not None:
             return None
         return self.tolerance if self.lower_is_better else -self.tolerance
 

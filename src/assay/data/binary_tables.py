@@ -1,7 +1,9 @@
 """Tables stored as xlsx, Parquet or a Hugging Face data set."""
 
+import re
 import warnings
 import zipfile
+from bisect import bisect
 from collections.abc import Collection
 from io import BytesIO
 from pathlib import Path
@@ -62,8 +64,24 @@ def _read_sheet(page: Any, source: str, expected: Collection[str]) -> Table:
             width = max(width, used)
             rows.append((number, cells[:used]))
             check_size(source, len(rows), width)
-    padded = ((number, [*cells, *[None] * (width - len(cells))]) for number, cells in rows)
-    return table_from_cells(source, padded, expected, "row")
+    padded = {number: [*cells, *[None] * (width - len(cells))] for number, cells in rows}
+    _fill_merged_cells(page, padded)
+    return table_from_cells(source, padded.items(), expected, "row")
+
+
+def _fill_merged_cells(page: Any, rows: dict[int, list[Any]]) -> None:
+    """A cell that is merged down a column belongs to each of its rows."""
+    from openpyxl.utils import column_index_from_string
+
+    # A read-only sheet has no public list of its merged cells.
+    with page._get_source() as file:
+        ranges = re.findall(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"', file.read())
+    numbers = list(rows)
+    for letters, first, last in ranges:
+        column, top = column_index_from_string(letters.decode()) - 1, rows.get(int(first), [])
+        if column < len(top):
+            for number in numbers[bisect(numbers, int(first)) : bisect(numbers, int(last))]:
+                rows[number][column] = top[column]
 
 
 def read_parquet(content: bytes, source: str) -> Table:

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count, takewhile
 from string import ascii_uppercase
 from typing import Any, Literal
 
@@ -56,10 +57,9 @@ def choice_columns(table: Table) -> list[str]:
         if match := _CHOICE_COLUMN.fullmatch(plain_name(column)):
             families.setdefault(match[1] or "", {})[match[2] or match[4]] = column
     for members in families.values():
-        count = len(members)
-        for marks in (ascii_uppercase.lower()[:count], range(count), range(1, count + 1)):
-            if count > 1 and {str(mark) for mark in marks} == members.keys():
-                return [members[str(mark)] for mark in marks]
+        for marks in (ascii_uppercase.lower(), map(str, count(0)), map(str, count(1))):
+            if len(run := list(takewhile(members.__contains__, marks))) > 1:
+                return [members[mark] for mark in run]
     return []
 
 
@@ -69,7 +69,7 @@ def list_separator(cells: Sequence[Any]) -> str:
     for separator in ("\n", "|", ";"):
         if 2 * sum(separator in text for text in texts) > len(texts):
             return separator
-    return next((mark for mark in "|;" if any(mark in text for text in texts)), ",")
+    return next((mark for mark in ("|", ";", ", ") if any(mark in text for text in texts)), ",")
 
 
 def parse_choices(cell: Any, separator: str, where: str) -> Choices:
@@ -106,6 +106,14 @@ def split_listed_options(prompt: str) -> tuple[str, list[str]] | None:
     ):
         return None
     return "\n".join(lines).rstrip(), [match[2] for match in options]
+
+
+def lists_choices(prompt: str, choices: Sequence[str]) -> bool:
+    """Whether the prompt shows each choice after its own letter."""
+    marked = zip(ascii_uppercase, choices, strict=False)
+    return all(
+        re.search(rf"\b{letter}[).:\]]\s*{re.escape(text)}", prompt) for letter, text in marked
+    )
 
 
 def names_a_letter(answer: str) -> bool:

@@ -58,13 +58,18 @@ def _gunzip(content: bytes, path: Path) -> bytes:
         raise InputError(f"{path} is damaged ({error}). Copy or pack it again.") from None
 
 
+def evident_encoding(content: bytes) -> str | None:
+    """The encoding that a file's first bytes give away."""
+    marked = next((name for mark, name in _MARKS if content.startswith(mark)), None)
+    head = content[:2000]
+    if marked is None and head.count(0) > len(head) / 5:
+        return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
+    return marked
+
+
 def decode(content: bytes, source: str, encoding: str | None, notes: list[str]) -> str:
     """Decode by the file's own mark, else as UTF-8, else as Windows-1252 with a note."""
-    chosen = next((name for mark, name in _MARKS if content.startswith(mark)), None)
-    head = content[:2000]
-    if chosen is None and head.count(0) > len(head) / 5:
-        chosen = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    chosen = chosen or encoding
+    chosen = evident_encoding(content) or encoding
     try:
         text = content.decode(chosen or "utf-8")
     except LookupError:

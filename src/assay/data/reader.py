@@ -44,6 +44,18 @@ def source_name(source: str) -> str:
     return "-".join(filter(None, [stem.name if source.startswith("hf:") else stem.stem, part]))
 
 
+def given_rows(rows: Any) -> list[Any]:
+    """Rows from Python, such as a pandas frame, with NumPy's values as plain ones."""
+
+    def plain(value: Any) -> Any:
+        value = value.tolist() if hasattr(value, "tolist") else value
+        if isinstance(value, Mapping):
+            return {key: plain(each) for key, each in value.items()}
+        return None if type(value).__name__ in ("NAType", "NaTType") else value
+
+    return list(map(plain, rows.to_dict("records") if hasattr(rows, "itertuples") else rows))
+
+
 def read_table(
     source: TableSource, expected: Collection[str], *, encoding: str | None = None
 ) -> Table:
@@ -55,7 +67,7 @@ def read_table(
     if isinstance(source, str | Path):
         table = _read(str(source), expected, encoding)
     else:
-        table = table_from_records("The given table", enumerate(source, 1), "row")
+        table = table_from_records("The given table", enumerate(given_rows(source), 1), "row")
     if not len(table):
         raise InputError(f"{table.source} is empty. It needs column names and at least one row.")
     return table
@@ -76,10 +88,13 @@ def _read(source: str, expected: Collection[str], encoding: str | None) -> Table
     notes: list[str] = []
     text = decode(content, location, encoding, notes)
     del content
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix in (".json", ".jsonl", ".ndjson") or _STARTS_AS_JSON.match(text):
-        table = read_json(text, location, expected, part)
-    else:
-        table = read_delimited(text, location, expected, tabs=suffix in (".tsv", ".tab"))
+    table = read_text(text, location, expected, part)
     table.notes[:0] = notes
     return table
+
+
+def read_text(text: str, source: str, expected: Collection[str], part: str | None = None) -> Table:
+    suffix = Path(source.lower().removesuffix(".gz")).suffix
+    if suffix in (".json", ".jsonl", ".ndjson") or _STARTS_AS_JSON.match(text):
+        return read_json(text, source, expected, part)
+    return read_delimited(text, source, expected, tabs=suffix in (".tsv", ".tab"))

@@ -2,23 +2,15 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from assay.core.errors import InputError
 from assay.core.messages import Message, Messages, user_turn, with_system
-from assay.core.text import digest, shorten
-from assay.data.choices import (
-    AnswerFormat,
-    Choices,
-    choice_columns,
-    find_right_choices,
-    list_separator,
-    names_a_letter,
-    parse_choices,
-    split_listed_options,
-    structured,
-)
+from assay.core.text import counted, shorten
+from assay.data.choice_items import with_column_choices, with_listed_options
+from assay.data.choices import AnswerFormat, choice_columns, structured
+from assay.data.item import Item
 from assay.data.numbers import DecimalMark
 from assay.data.reader import TableSource, read_table
 from assay.data.table import Table, cell_text, is_blank, plain_name
@@ -41,37 +33,9 @@ SUITE_COLUMNS = {
     "id": ID_NAMES,
     "group": GROUP_NAMES,
 }
+_GOLD_NAMES = {"ground_truth", "gold", "reference", "target", "expected", "expected_answer"}
 _ROLE_NAMES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
 _PLACEHOLDER = re.compile(r"\{([^{}\n\"]+)\}")
-
-
-@dataclass(frozen=True)
-class Item:
-    """One row of a suite."""
-
-    id: str
-    place: str
-    messages: Messages
-    answers: tuple[str, ...] = ()
-    """Every acceptable answer."""
-    answer_cell: str = ""
-    """The answer as the file has it."""
-    choices: tuple[str, ...] = ()
-    right: tuple[int, ...] = ()
-    listed: bool = False
-    """Whether the suite's own prompt listed the choices."""
-    group: str | None = None
-    row: Mapping[str, str] = field(default_factory=dict)
-
-    @property
-    def input_key(self) -> str:
-        return digest(self.messages, sorted(self.choices))
-
-    @classmethod
-    def from_stored(cls, stored: dict[str, Any]) -> "Item":
-        sequences = {name: tuple(stored[name]) for name in ("answers", "choices", "right")}
-        messages = tuple(Message(*turn) for turn in stored["messages"])
-        return cls(**{**stored, **sequences, "messages": messages})
 
 
 @dataclass(frozen=True)
@@ -100,22 +64,29 @@ def read_suite(
 ) -> Suite:
     """Read a suite. Without `as_choices`, options listed in a prompt stay part of it."""
     chosen = dict(columns or {})
+    filled = set(map(plain_name, _PLACEHOLDER.findall(prompt_template or "")))
     expected = {
+        *filled,
         *SUITE_COLUMNS,
         *(name for names in SUITE_COLUMNS.values() for name in names),
-        *map(plain_name, [*chosen.values(), *_PLACEHOLDER.findall(prompt_template or "")]),
+        *map(plain_name, chosen.values()),
     }
     table = read_table(source, expected, encoding=encoding)
     roles = _find_roles(table, chosen, templated=prompt_template is not None)
     rows = [table.row(number) for number in range(len(table))]
     items = [_item(table, number, row, roles, prompt_template) for number, row in enumerate(rows)]
     separate = [] if roles.keys() & {"choices", "wrong"} else choice_columns(table)
-    separate = [] if "choices" in chosen or set(separate) & set(roles.values()) else separate
+    # Two columns such as a and b that fill a template are its operands.
+    operands = len(separate) == 2 and {*map(plain_name, separate)} <= filled
+    if "choices" in chosen or operands or set(separate) & set(roles.values()):
+        separate = []
     if separate or roles.keys() & {"choices", "wrong"}:
-        choices = _read_choices(table, items, roles, separate)
-        items = _with_choices(items, choices, answer_format)
+        items = with_column_choices(
+            table, items, roles, separate, answer_format, as_choices=as_choices
+        )
     elif as_choices:
-        items = _with_listed_options(items)
+        items = with_listed_options(items, table.notes)
+    _note_doubts(table, roles, chosen)
     _check_ids(items)
     used = {*roles.values(), *separate} - {roles.get("group")}
     is_text = plain_name(roles.get("prompt", "")) == "text"
@@ -124,12 +95,13 @@ def read_suite(
 
 
 def _find_roles(table: Table, chosen: dict[str, str], *, templated: bool) -> dict[str, str]:
-    instruction, extra = table.matching({"instruction"}), table.matching({"input"})
+    instruction = table.matching({"prompt"}) or table.matching({"instruction"})
+    extra = table.matching({"input"})
     if templated:
         chosen = {"prompt": "", "messages": "", "context": "", **chosen}
     elif "prompt" in chosen or "messages" in chosen:
         chosen = {"prompt": "", "messages": "", **chosen}
-    elif instruction and extra and not table.matching({"prompt"}):
+    elif len(instruction) == len(extra) == 1:
         # Alpaca's layout: the input is what the instruction works on.
         roles = table.assign(SUITE_COLUMNS, {"prompt": instruction[0], **chosen})
         return {**roles, "input": extra[0]}
@@ -149,6 +121,19 @@ def _find_roles(table: Table, chosen: dict[str, str], *, templated: bool) -> dic
         roles["prompt"] = roles["text"]
     roles.pop("text", None)
     return roles
+
+
+def _note_doubts(table: Table, roles: dict[str, str], chosen: dict[str, str]) -> None:
+    rivals = [name for name in table.matching(_GOLD_NAMES) if name not in roles.values()]
+    if rivals and "answer" in roles and "answer" not in chosen:
+        table.notes.append(
+            f"{table.source}: the right answers were read from {roles['answer']!r}. If they are in "
+            f"{rivals[0]!r}, pass --column 'answer={rivals[0]}'"
+        )
+    if "group" in roles and (blanks := sum(map(is_blank, table.columns[roles["group"]]))):
+        table.notes.append(
+            f"{table.source}: {counted(blanks, 'row')} with no group, each counted alone."
+        )
 
 
 def _item(
@@ -188,11 +173,15 @@ def _item(
 
 
 def _alternatives(answer: Any) -> Sequence[Any]:
-    """A list is several acceptable answers; in a text cell, only a JSON list of texts is."""
-    if isinstance(answer, str) and re.match(r'\s*\[\s*"', answer):
-        listed = structured(answer, "An answer")
-        if isinstance(listed, list) and all(isinstance(each, str) for each in listed):
+    """A list is several acceptable answers, also where a text cell spells a list of texts."""
+    if isinstance(answer, str) and re.match(r"""\s*[\[{]\s*["']""", answer):
+        listed = (
+            _alternatives(value) if (value := structured(answer, "An answer")) != answer else []
+        )
+        if listed and all(isinstance(each, str) for each in listed):
             return listed
+    if isinstance(answer, dict) and answer.keys() == {"text", "answer_start"}:  # SQuAD's layout.
+        return _alternatives(answer["text"])
     return answer if isinstance(answer, list | tuple) else [answer]
 
 
@@ -219,69 +208,6 @@ def _messages(cell: Any, place: str) -> Messages:
             )
         messages.append(Message(role, content))
     return tuple(messages)
-
-
-def _read_choices(
-    table: Table, items: list[Item], roles: dict[str, str], separate: list[str]
-) -> list[Choices]:
-    if separate:
-        return [Choices([item.row[column].strip() for column in separate]) for item in items]
-    cells = table.columns[roles.get("choices") or roles["wrong"]]
-    separator = list_separator(cells)
-    parsed = [
-        parse_choices(cell, separator, item.place) for cell, item in zip(cells, items, strict=True)
-    ]
-    if "choices" in roles:
-        return parsed
-    return [
-        Choices([*item.answers, *wrong.texts], right=list(range(len(item.answers))))
-        for item, wrong in zip(items, parsed, strict=True)
-    ]
-
-
-def _with_choices(
-    items: list[Item], choices: list[Choices], answer_format: AnswerFormat | None
-) -> list[Item]:
-    asked = []
-    for item, options in zip(items, choices, strict=True):
-        if len({text for text in options.texts if text}) < 2:
-            raise InputError(
-                f"{item.place} has fewer than two choices. Write them as a JSON list or as a|b|c; "
-                "if these are not choices, pass --column choices="
-            )
-        if not (options.right or item.answers):
-            raise InputError(
-                f"{item.place} has choices but no answer. Fill it in, or name its column: "
-                "--column answer=NAME"
-            )
-        asked += [(answer, options, item.place) for answer in item.answers or [""]]
-    answers, offered, places = zip(*asked, strict=True)
-    found = iter(find_right_choices(answers, offered, places, answer_format))
-    result = []
-    for item, options in zip(items, choices, strict=True):
-        right = [options.texts[at] for _ in item.answers or [""] for at in next(found)]
-        # Blank choices pad rows that have fewer; a repeated one would split its own vote.
-        texts = tuple(dict.fromkeys(text for text in options.texts if text))
-        positions = tuple(at for at, text in enumerate(texts) if text in right)
-        if not positions:
-            raise InputError(f"{item.place}: the right choice is blank. Fill it in.")
-        named = tuple(texts[at] for at in positions)
-        result.append(replace(item, choices=texts, right=positions, answers=named))
-    return result
-
-
-def _with_listed_options(items: list[Item]) -> list[Item]:
-    """Make choice items of a suite whose prompts list options and whose answers are letters."""
-    if not all(item.answers and all(map(names_a_letter, item.answers)) for item in items):
-        return items
-    splits = [split for item in items if (split := split_listed_options(item.messages[-1].content))]
-    if len(splits) < len(items):
-        return items
-    stems = [
-        replace(item, messages=(*item.messages[:-1], Message("user", stem)), listed=True)
-        for item, (stem, _) in zip(items, splits, strict=True)
-    ]
-    return _with_choices(stems, [Choices(options) for _, options in splits], "letter")
 
 
 def _check_ids(items: list[Item]) -> None:

@@ -16,7 +16,7 @@ from assay.gate.findings import suite_slices
 from assay.gate.runner import Progress
 from assay.gate.scores import Scores
 from assay.gate.store import RUN_FILE, RunStore
-from assay.models.spec import ModelLike
+from assay.models.spec import ModelLike, ModelSpec
 from assay.render.output import REPORT_FILE
 
 
@@ -86,9 +86,14 @@ def _execute(
         raise InputError(
             "--resume continues a run in its own folder. Leave out --out and --dry-run."
         )
-    repeats = without_none(**models, suite=suite, config=config)
+    sides = {role: ModelSpec.settings_in(given) for role, given in without_none(**models).items()}
+    repeats = (
+        suite is not None or config is not None or any("model" in each for each in sides.values())
+    )
     repeated = build_config(models, suite, config, settings) if repeats else None
-    return run.resume(Path(resume), list(models), repeated, settings, progress)
+    return run.resume(
+        Path(resume), {role: sides.get(role, {}) for role in models}, repeated, settings, progress
+    )
 
 
 def report(run: str | Path, *, slices: Sequence[str] = ()) -> Report:
@@ -101,6 +106,8 @@ def report(run: str | Path, *, slices: Sequence[str] = ()) -> Report:
     if not file.exists() and (path / RUN_FILE).exists():
         raise InputError(f"The run in {path} is not finished. Finish it with --resume {path}.")
     loaded = Report.load(file)
+    if slices and loaded.command not in ("audit", "profile"):
+        raise InputError(f"A report of {loaded.command} keeps no items. Run it again with --slice.")
     if slices:
         with closing(RunStore.open(file.parent, write=False)) as store:
             _slice_again(loaded, store, slices)

@@ -106,7 +106,8 @@ def build_config(
     settings: Mapping[str, Any],
 ) -> RunConfig:
     """Arguments override the file, and one model's settings override those for both."""
-    if path is None and not _as_suites(suites) and DEFAULT_CONFIG.is_file():
+    suites = _as_suites(suites)
+    if path is None and all(map(_may_name_a_check, suites)) and DEFAULT_CONFIG.is_file():
         path = DEFAULT_CONFIG
     file = read_config(Path(path)) if path is not None else {}
     folder = Path(path).resolve().parent if path is not None else Path.cwd()
@@ -114,8 +115,12 @@ def build_config(
     options = RunOptions.parse(_fields_of(RunOptions, {**file, **settings}), "The run")
     check_alpha(options.alpha)
     specs = {role: _model(role, given, file, folder, settings) for role, given in models.items()}
-    checks = _checks(_as_suites(suites), file, folder, _fields_of(CheckSpec, settings))
+    checks = _checks(suites, file, folder, _fields_of(CheckSpec, settings))
     return RunConfig(**options.given(), models=specs, checks=checks)
+
+
+def _may_name_a_check(suite: object) -> bool:
+    return isinstance(suite, str) and not re.search(r"[./#:]", suite) and not Path(suite).exists()
 
 
 def _fields_of(kind: type[Options], values: Mapping[str, Any]) -> dict[str, Any]:
@@ -136,7 +141,11 @@ def _model(
         spec = ModelSpec.parse({"model": "", **values}, f"The {role}").anchored(start)
         return {name: getattr(spec, name) for name in values}
 
-    own = anchored(file.get(role), folder) | anchored(given, Path.cwd())
+    in_file, argument = anchored(file.get(role), folder), anchored(given, Path.cwd())
+    if "model" in in_file and argument.get("model", in_file["model"]) != in_file["model"]:
+        # The file's settings, and above all its key, were meant for the model that it names.
+        in_file, file = {}, {name: value for name, value in file.items() if name != "key_env"}
+    own = in_file | argument
     if "model" not in own:
         raise InputError(f"No {role} is named. Give it as an argument; see --help.")
     shared = anchored(_fields_of(ModelSpec, {**file, "model": ""}), folder)

@@ -2,8 +2,9 @@
 
 from functools import partial
 
+from assay.core.messages import transcript
 from assay.core.report import Finding, Guarantee
-from assay.core.text import counted
+from assay.core.text import counted, shorten
 from assay.gate.config import RunConfig
 from assay.gate.findings import plan_details
 from assay.gate.panel import RunPanel
@@ -38,12 +39,21 @@ def estimate(plan: Plan, config: RunConfig, panel: RunPanel) -> Finding:
             "prompt tokens": read,
             "most reply tokens": written,
         },
-        notes=list(plan.notes),
+        notes=[_first_item(plan), *plan.notes],
     )
     if len(panel.models) == 2:
         finding.tolerance = plan.tolerance
         _add_chances(finding, plan, config)
     return finding
+
+
+def _first_item(plan: Plan) -> str:
+    item = plan.check.items[0]
+    answer = f", and expects {shorten(' | '.join(item.answers))!r}" if item.answers else ""
+    return (
+        f"Scored by {plan.spec.scorer_name(plan.suite)}. The first item asks "
+        f"{shorten(transcript(item.messages), 200)!r}{answer}."
+    )
 
 
 def _add_chances(finding: Finding, plan: Plan, config: RunConfig) -> None:

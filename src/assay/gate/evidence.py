@@ -15,6 +15,7 @@ from assay.gate.scores import Scores
 
 ExampleKind = Literal["worse", "better", "error", "low"]
 
+LONGEST_TEXT = 2000
 MOST_SLICES = 40
 _MOST_COLUMNS = 8
 _MOST_EXAMPLES: dict[ExampleKind, int] = {"worse": 40, "better": 15, "error": 10, "low": 40}

@@ -7,32 +7,27 @@ from collections.abc import Sequence
 import numpy as np
 
 from assay.core.errors import InputError
-from assay.core.messages import Messages
+from assay.core.messages import transcript
 from assay.core.report import Answer, Example, Finding, Guarantee, Slice
 from assay.core.text import counted, figure, shorten
 from assay.core.verdict import Verdict
 from assay.data.suite import Suite
 from assay.gate.config import RunConfig
-from assay.gate.evidence import ExampleKind, examples_of, slices_of
+from assay.gate.evidence import LONGEST_TEXT, ExampleKind, examples_of, slices_of
 from assay.gate.plan import Plan, slice_columns
 from assay.gate.runner import Tally, new_test
 from assay.gate.scores import Scores
 from assay.gate.store import ScoredRow
-from assay.gate.wording import paired_finding
+from assay.gate.wording import LIKE_THE_SUITE, paired_finding
 from assay.stats.single_look import gaffke_interval, t_interval
 
-LIKE_THE_SUITE = (
-    "The verdict is about items like the suite's: its groups are taken as independent draws "
-    "from what you care about."
-)
 CHOSEN_BEFOREHAND = (
     "It covers one run, with the seed and the candidate chosen beforehand. Trying seeds or "
     "candidates until one passes voids it."
 )
 EARLY_STOP = "An estimate from an early stop tends to overstate the change; its interval holds."
-_LONGEST_TEXT = 2000
 _FLAG_ADVICE = {
-    "cut-off": "were cut off, and scored as they stood. Raise --max-tokens if that is unfair",
+    "cut-off": "were cut off by --max-tokens or the window, and scored as they stood",
     "unparsed": "held no readable answer, and got the worst score",
     "refused": "were refused by the server, and scored as empty",
     "filtered": "were filtered by the server, and scored as they stood",
@@ -199,7 +194,7 @@ def _example(plan: Plan, row: ScoredRow, kind: ExampleKind) -> Example:
     item = plan.check.items[row.position]
     answers = {
         role: Answer(
-            text=shorten(outcome.text, _LONGEST_TEXT),
+            text=shorten(outcome.text, LONGEST_TEXT),
             score=outcome.score,
             note=outcome.note or ", ".join(outcome.flags) or None,
         )
@@ -208,13 +203,7 @@ def _example(plan: Plan, row: ScoredRow, kind: ExampleKind) -> Example:
     return Example(
         id=shorten(item.id),
         kind=kind,
-        prompt=shorten(_transcript(item.messages), _LONGEST_TEXT),
-        expected=shorten(" | ".join(item.answers), _LONGEST_TEXT) or None,
+        prompt=shorten(transcript(item.messages), LONGEST_TEXT),
+        expected=shorten(" | ".join(item.answers), LONGEST_TEXT) or None,
         answers=answers,
     )
-
-
-def _transcript(messages: Messages) -> str:
-    if len(messages) == 1:
-        return messages[0].content
-    return "\n".join(f"{role}: {content}" for role, content in messages)

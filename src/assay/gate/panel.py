@@ -26,21 +26,18 @@ class _Seat:
         self._owner = owner
         self._store = store
         self._cache = cache
-        self._errors_since_start: int | None = 0
+        self._errors_in_a_row = 0
 
     @cached_property
     def _fingerprint(self) -> str | None:
-        fingerprint = self.model.fingerprint()
-        fact = f"fingerprint:{self._owner}"
-        if self._store.reply_count(self._owner):
-            self._errors_since_start = None
-            if self._store.fact(fact) != fingerprint:
-                raise InputError(
-                    f"{self.model.name} is not what it was when this run began: its files, the "
-                    "device or the libraries have changed. Restore it, or start a new run."
-                )
-        self._store.set_fact(fact, fingerprint)
-        return fingerprint
+        version, fact = self.model.version(), f"version:{self._owner}"
+        if self._store.reply_count(self._owner) and self._store.fact(fact) != version:
+            raise InputError(
+                f"{self.model.name} is not what it was when this run began: its files, the "
+                "device or the libraries have changed. Restore it, or start a new run."
+            )
+        self._store.set_fact(fact, version)
+        return self.model.fingerprint()
 
     def ask(self, requests: Sequence[Request]) -> list[Reply]:
         keys = [request_key(request) for request in requests]
@@ -62,16 +59,15 @@ class _Seat:
         return [known[key] for key in keys]
 
     def _stop_if_nothing_works(self, replies: list[Reply]) -> None:
-        if self._errors_since_start is None or any(not reply.error for reply in replies):
-            self._errors_since_start = None
-            return
-        self._errors_since_start += len(replies)
-        if self._errors_since_start >= _ERRORS_BEFORE_GIVING_UP:
+        errors = [each.error for each in replies if each.error and each.finish != "too-long"]
+        worked = any(not each.error for each in replies)
+        self._errors_in_a_row = 0 if worked else self._errors_in_a_row + len(errors)
+        if self._errors_in_a_row >= _ERRORS_BEFORE_GIVING_UP:
             # The fault is the model's, not the items', so a resumed run asks them again.
             self._store.forget_errors(self._owner)
             raise RunError(
-                f"{self.model.name} gave an error for each of its first "
-                f"{self._errors_since_start} requests: {replies[-1].error}. Mend the model."
+                f"{self.model.name} gave {self._errors_in_a_row} errors in a row, such as: "
+                f"{errors[-1]}. Mend the cause."
             )
 
 
@@ -105,6 +101,10 @@ class RunPanel:
     def warnings(self) -> list[str]:
         found = [warning for seat in self._seats.values() for warning in seat.model.warnings()]
         cache_problem = [self._cache.problem] if self._cache and self._cache.problem else []
+        templates = {role: model.describe().get("template") for role, model in self.models.items()}
+        plain = [role for role, template in templates.items() if template == "none"]
+        if 0 < len(plain) < len(list(filter(None, templates.values()))):
+            found.append(f"Only the {plain[0]} was run without a chat template. See --template.")
         return [*self._adjustments, *dict.fromkeys(found), *cache_problem]
 
     @cached_property

@@ -31,6 +31,13 @@ class Plan:
     def name(self) -> str:
         return self.spec.name
 
+    @property
+    def measure(self) -> str:
+        """Equal for checks whose scores can be compared."""
+        options = self.spec.model_dump(mode="json")["scorer_options"] or None
+        parts = (self.spec.scorer_name(self.suite), options, self.check.method, self.check.unit)
+        return ", ".join(str(part) for part in parts if part)
+
     def trial(self, position: int, sample: int = 0) -> Trial:
         return Trial(self.check.items[position], sample, self.seed)
 
@@ -47,7 +54,7 @@ def draft_plan(spec: CheckSpec, suite: Suite, config: RunConfig) -> Plan:
     wanted = check.scale.tolerance if spec.tolerance is None else spec.tolerance
     tolerance = resolve_tolerance(wanted, check.scale.largest_change)
     slice_columns(suite, spec.slices)
-    used, reserved = split_reserve(form_units(check.items), config.reserve)
+    used, reserved = split_reserve(form_units(check.items), check.items, config.reserve)
     if not used:
         raise InputError(f"--reserve {config.reserve:g} leaves nothing of {spec.name}. Lower it.")
     units = shuffled(used, config.seed)

@@ -10,7 +10,7 @@ from typing import Any
 from assay import __version__
 from assay.core.errors import InputError
 from assay.core.report import Report
-from assay.core.text import counted
+from assay.core.text import counted, shorten
 from assay.core.verdict import overall
 from assay.gate.config import RUNNING_SETTINGS, RunConfig
 from assay.gate.dry_run import estimate
@@ -21,7 +21,10 @@ from assay.gate.runner import Progress, Tally, run_checks
 from assay.gate.store import RunStore
 from assay.gate.wording import overall_summary
 from assay.models.spec import GIVEN_IN_PYTHON, ModelSpec
-from assay.render.output import refuse_overwrite, write_reports
+from assay.render.output import REPORT_FILE, refuse_overwrite, write_reports
+
+# A score out of range stops a run, so the options that mend it may be given on resuming.
+_MENDABLE = {"range", "clip"}
 
 
 def start(
@@ -45,7 +48,7 @@ def start(
 
 def resume(
     folder: Path,
-    roles: list[str],
+    sides: Mapping[str, dict[str, Any]],
     repeated: RunConfig | None,
     settings: Mapping[str, Any],
     progress: Progress | None,
@@ -53,21 +56,26 @@ def resume(
     """Continue a run on its own copy of the items. `repeated` is the first call, given again."""
     with closing(RunStore.open(folder)) as store:
         stored = store.fact("config")
-        if list(stored["models"]) != roles:
+        if list(stored["models"]) != list(sides):
             raise InputError(
                 f"{folder} was written by `assay {_command(stored['models'])}`. Use that."
             )
-        config = repeated or _restored(stored, settings)
+        config = repeated or _restored(stored, settings, sides)
         if difference := _difference(stored, config.stored(), ""):
             raise InputError(
                 f"This run began with another {difference}, and cannot change midway. "
                 "Pass --resume alone, or start a new run."
             )
         plans = [draft_plan(spec, store.suite(spec.name), config) for spec in config.checks]
+        if not (folder / REPORT_FILE).exists():
+            checks = config.stored()["checks"]
+            store.set_fact("config", {**stored, "checks": checks})
         return _run(config, plans, store, progress)
 
 
-def _restored(stored: dict[str, Any], settings: Mapping[str, Any]) -> RunConfig:
+def _restored(
+    stored: dict[str, Any], settings: Mapping[str, Any], sides: Mapping[str, dict[str, Any]]
+) -> RunConfig:
     if f'"{GIVEN_IN_PYTHON}' in json.dumps(stored):
         raise InputError(
             "This run was given Python objects, which it could not store. "
@@ -75,9 +83,12 @@ def _restored(stored: dict[str, Any], settings: Mapping[str, Any]) -> RunConfig:
         )
 
     def changed(values: dict[str, Any]) -> dict[str, Any]:
-        return {name: settings.get(name, each) for name, each in values.items()}
+        given = {name: settings[name] for name in values.keys() & settings.keys()}
+        if "scorer_options" in given:
+            given["scorer_options"] = values["scorer_options"] | given["scorer_options"]
+        return values | given
 
-    models = {role: changed(spec) for role, spec in stored["models"].items()}
+    models = {role: changed(spec) | sides[role] for role, spec in stored["models"].items()}
     checks = [changed(spec) for spec in stored["checks"]]
     return RunConfig.parse({**changed(stored), "models": models, "checks": checks}, "The run")
 
@@ -85,8 +96,8 @@ def _restored(stored: dict[str, Any], settings: Mapping[str, Any]) -> RunConfig:
 def _difference(old: Any, new: Any, name: str) -> str | None:
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         pairs = [(name, *pair) for pair in zip(old, new, strict=True)]
-    elif isinstance(old, dict) and isinstance(new, dict) and name != "scorer_options":
-        keys = [key for key in {**old, **new} if key not in RUNNING_SETTINGS]
+    elif isinstance(old, dict) and isinstance(new, dict):
+        keys = [key for key in {**old, **new} if key not in RUNNING_SETTINGS | _MENDABLE]
         pairs = [(key, old.get(key), new.get(key)) for key in keys]
     else:
         return None if old == new else f"setting for {name}"
@@ -124,13 +135,19 @@ def _run(
         store.set_fact("methods", methods)
         for plan in plans:
             store.set_uses(plan.name, plan.uses())
+            store.set_fact(
+                f"scale:{plan.name}", {**vars(plan.check.scale), "measure": plan.measure}
+            )
         tallies = run_checks(plans, config, panel, store, progress)
         report = _report(config, panel, _command(config.models))
         report.findings = [finding_of(tally, config) for tally in tallies]
         if len(config.models) == 2:
             report.verdict = overall(finding.verdict for finding in report.findings)
             report.summary = overall_summary(report.verdict, report.findings)
-            report.warnings += _sameness_warning(tallies)
+            report.warnings += [
+                *_sameness_warning(tallies),
+                *filter(None, map(_floor_warning, tallies)),
+            ]
         else:
             report.summary = "Mean scores, with intervals. There is no verdict on one model."
         if store.folder is not None:
@@ -184,10 +201,24 @@ def _report(config: RunConfig, panel: RunPanel, command: str) -> Report:
 
 def _sameness_warning(tallies: list[Tally]) -> list[str]:
     pairs = (row.outcomes.values() for tally in tallies for row in tally.rows)
-    scored = [pair for pair in pairs if all(each.score is not None for each in pair)]
-    if not scored or any(len({each.output for each in pair}) > 1 for pair in scored):
+    if any(
+        len({each.output for each in pair}) > 1 or any(each.score is None for each in pair)
+        for pair in pairs
+    ):
         return []
     return [
         "Every output of the candidate is identical to the baseline's. Check that it is the "
         "model you meant, and that its adapter or other change was applied."
     ]
+
+
+def _floor_warning(tally: Tally) -> str | None:
+    worst = tally.plan.check.scale.worst
+    if any(row.outcomes["baseline"].score != worst for row in tally.rows):
+        return None
+    item, reply = tally.plan.check.items[tally.rows[0].position], tally.rows[0].outcomes["baseline"]
+    expected = f", where the answer is {shorten(item.answers[0])!r}" if item.answers else ""
+    return (
+        f"The baseline got the worst score on every item of {tally.plan.name}, so no candidate can "
+        f"fail it. Is --scorer right? It replied {shorten(reply.text)!r}{expected}."
+    )

@@ -1,6 +1,6 @@
 """Feed units to the models in rounds, and to the test in their seeded order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 
 from assay.core.report import Finding, TracePoint
@@ -112,21 +112,24 @@ def run_checks(
     return tallies
 
 
-def _run_round(tally: Tally, size: int, panel: RunPanel, store: RunStore) -> None:
-    plan = tally.plan
+def score_units(plan: Plan, numbers: Iterable[int], panel: RunPanel) -> list[ScoredRow]:
+    """Every sample of every row of the plan's units with these numbers."""
     places = [
-        (position, sample, order)
-        for order, unit in enumerate(
-            plan.units[tally.position : tally.position + size], tally.position
-        )
-        for position in unit.positions
+        (position, sample, unit)
+        for unit in numbers
+        for position in plan.units[unit].positions
         for sample in range(plan.check.samples)
     ]
     outcomes = plan.check.score([plan.trial(at, sample) for at, sample, _ in places], panel)
-    rows = [
-        ScoredRow(*place, {role: outcomes[role][number] for role in tally.roles})
+    return [
+        ScoredRow(*place, {role: outcomes[role][number] for role in panel.models})
         for number, place in enumerate(places)
     ]
+
+
+def _run_round(tally: Tally, size: int, panel: RunPanel, store: RunStore) -> None:
+    plan = tally.plan
+    rows = score_units(plan, range(len(plan.units))[tally.position : tally.position + size], panel)
     counted: list[ScoredRow] = []
     surplus: list[ScoredRow] = []
     for _, unit in groupby(rows, lambda row: row.unit):

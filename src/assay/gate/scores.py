@@ -21,6 +21,8 @@ class Scores:
     units: NDArray[np.intp]
     """Each row's unit, numbered from 0 without gaps."""
     scale: Scale
+    missing: Mapping[str, Floats] | None = None
+    """Where a score is a mean over repeats: the share of them that ended in an error."""
 
     @classmethod
     def of(cls, rows: Sequence[ScoredRow], roles: Sequence[str], scale: Scale) -> "Scores":
@@ -43,8 +45,13 @@ class Scores:
 
     def possible(self, role: str) -> tuple[Floats, Floats]:
         """The least and most that each row's score could be."""
-        values, missing = self.by_role[role], np.isnan(self.by_role[role])
-        return np.where(missing, self.scale.low, values), np.where(missing, self.scale.high, values)
+        share = self._missing_share(role)
+        known = np.nan_to_num(self.by_role[role]) * (1 - share)
+        least, most = (np.where(share > 0, end, 0.0) for end in (self.scale.low, self.scale.high))
+        return known + share * least, known + share * most
+
+    def _missing_share(self, role: str) -> Floats:
+        return self.missing[role] if self.missing else np.isnan(self.by_role[role]).astype(float)
 
     @property
     def raw_changes(self) -> Floats:
@@ -63,12 +70,10 @@ class Scores:
     @cached_property
     def has_error(self) -> NDArray[np.bool_]:
         """For each unit."""
-        missing = np.any([np.isnan(values) for values in self.by_role.values()], axis=0)
+        missing = np.any([self._missing_share(role) for role in self.by_role], axis=0)
         return np.bincount(self.units, missing) > 0
 
     @property
     def change(self) -> float | None:
-        if self.scale.clip_change:
-            return self.mean(self.clipped(self.raw_changes))
-        baseline, candidate = (self.mean(self.by_role[role]) for role in ("baseline", "candidate"))
-        return None if baseline is None or candidate is None else candidate - baseline
+        """Over the rows that both models have a score for, so that errors cannot flatter one."""
+        return self.mean(self.clipped(self.raw_changes))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from assay.core.text import digest
-from assay.data.suite import Item
+from assay.data.item import Item
 
 
 def link(count: int, *labelings: Iterable[Hashable | None]) -> NDArray[np.intp]:
@@ -45,9 +45,16 @@ def form_units(items: Sequence[Item]) -> list[Unit]:
     return [Unit(min(keys[at] for at in rows), tuple(rows)) for rows in members.values()]
 
 
-def split_reserve(units: Sequence[Unit], share: float) -> tuple[list[Unit], list[Unit]]:
+def split_reserve(
+    units: Sequence[Unit], items: Sequence[Item], share: float
+) -> tuple[list[Unit], list[Unit]]:
     """Those to use and those to withhold. No seed is involved, so no rerun can leak them."""
-    ranked = sorted(units, key=lambda unit: digest("reserve", unit.key))
+    # By the file's own rows, so that checks that word them differently withhold the same ones.
+    ranked = (
+        sorted(units, key=lambda unit: min(digest(items[at].row) for at in unit.positions))
+        if share
+        else list(units)
+    )
     count = math.ceil(round(share * len(units), 9))
     return ranked[count:], ranked[:count]
 

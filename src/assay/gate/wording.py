@@ -1,6 +1,7 @@
 """Verdicts in plain words, with the cautions that the figures call for."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,10 @@ from assay.core.verdict import Verdict
 from assay.gate.scores import Scores
 from assay.stats.planning import more_items_needed
 
+LIKE_THE_SUITE = (
+    "The verdict is about items like the suite's: its groups are taken as independent draws "
+    "from what you care about."
+)
 # A gap between the unit mean and the row mean that is worth a warning, as a share of tolerance.
 _MATERIAL_GAP = 0.5
 
@@ -19,7 +24,7 @@ def paired_finding(
     scores: Scores,
     *,
     verdict: Verdict,
-    interval: tuple[float, float],
+    interval: tuple[float, float] | None,
     tolerance: float,
     alphas: tuple[float, float],
     verdict_without_errors: Verdict,
@@ -54,13 +59,27 @@ def paired_finding(
 
 def _more_items(scores: Scores, tolerance: float, alphas: tuple[float, float]) -> int | None:
     least, most = scores.change_bounds
+    if not np.isfinite(scores.scale.largest_change):
+        if scores.has_error.any() or least.size < 2:
+            return None
+        # A change is bounded in effect by what has been seen.
+        scores = replace(
+            scores,
+            scale=replace(scores.scale, clip_change=2 * (np.abs(least).max() + tolerance) or 1.0),
+        )
     worst, best = (-most, -least) if scores.scale.lower_is_better else (least, most)
     width = scores.scale.largest_change
     return more_items_needed(worst / width, best / width, tolerance / width, alphas)
 
 
 def _summary(finding: Finding, *, blocked: bool) -> str:
-    assert finding.interval is not None
+    if finding.interval is None:
+        if finding.errors:
+            return (
+                "Errors prevent a verdict: without a range, a missing score could be anything. "
+                "Pass --range, or --common."
+            )
+        return "The changes show no spread to estimate their uncertainty from. Pass --range."
     low, high = finding.interval
     least_gain, most_gain = (-high, -low) if finding.lower_is_better else (low, high)
     tolerance = f"the tolerance of {finding.tolerance:g}"
@@ -82,7 +101,10 @@ def _summary(finding: Finding, *, blocked: bool) -> str:
         )
     opening = f"The candidate may or may not be worse by more than {tolerance}."
     if most_gain < 0:
-        opening = f"The candidate is worse, by at least {figure(-most_gain)}, but perhaps within {tolerance}."
+        opening = (
+            f"The candidate is worse, by at least {figure(-most_gain)}, "
+            f"but perhaps within {tolerance}."
+        )
     if more := finding.details.get("more items needed"):
         return f"{opening} About {more:,} more items like these would settle it."
     obstacle = "With this many errors" if finding.errors else "This close to the tolerance"
@@ -90,13 +112,13 @@ def _summary(finding: Finding, *, blocked: bool) -> str:
 
 
 def _error_notes(finding: Finding, scores: Scores) -> list[str]:
-    if not finding.errors:
+    if not finding.errors or finding.interval is None:
         return []
     least, most = (figure(float(bound.mean()), signed=True) for bound in scores.change_bounds)
     return [
         f"{counted(finding.errors, 'item has', 'items have')} a missing score, which counts "
-        f"against either verdict. The means leave it out; with it, the change on these items "
-        f"would be {least} to {most}."
+        f"against either verdict. Each mean is over that model's scores, and the change is over "
+        f"complete pairs; with the missing scores, it would be {least} to {most}."
     ]
 
 

@@ -39,6 +39,10 @@ class Model(ABC):
         """Equal for models that give equal replies. `None` keeps replies out of the cache."""
         return None
 
+    def version(self) -> str | None:
+        """A run is not resumed once this changes."""
+        return self.fingerprint()
+
     def vocabulary(self) -> str | None:
         """Equal for models that split text into the same tokens; `None` where unknown."""
         return None

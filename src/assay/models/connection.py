@@ -22,6 +22,7 @@ from assay.models.spec import ModelSpec
 _FIRST_WAIT = 0.25
 _LONGEST_WAIT = 20.0
 _SHORTEST_SECRET = 8
+_LONGEST_WORD = 15
 _NO_QUOTA = re.compile(
     r"insufficient_quota|exceeded your current quota|billing_hard_limit|credit balance"
 )
@@ -125,8 +126,9 @@ class Connection:
         return {**headers, "Authorization": f"Bearer {self._key}" if self._key else openai.Omit()}
 
     def redact(self, text: str) -> str:
-        """Remove the key. One too short to be a secret, such as `EMPTY`, may be a real word."""
-        if len(self._key) >= _SHORTEST_SECRET:
+        """Remove the key, unless it is a stand-in such as `EMPTY` that a reply may hold."""
+        is_word = self._key.isalpha() and len(self._key) <= _LONGEST_WORD
+        if len(self._key) >= _SHORTEST_SECRET and not is_word:
             text = text.replace(self._key, "[key]")
         return well_formed(text)
 
@@ -145,11 +147,13 @@ class Connection:
             )
         except openai.APIStatusError as error:
             text = self._fault_text(error.body or error.response.reason_phrase)
-            if error.status_code == 402 or (error.status_code == 429 and _is_quota(error.body)):
+            if error.status_code == 402 or (error.status_code < 500 and _is_quota(error.body)):
                 raise RunError(
                     f"The quota at {self.url} is spent ({text}). Add credit, then resume."
                 ) from None
-            raise Fault(error.status_code, text, retry_after(error.response.headers)) from None
+            # No wait helps a request that alone exceeds the rate limit.
+            status = 413 if error.status_code == 429 and "too large" in text else error.status_code
+            raise Fault(status, text, retry_after(error.response.headers)) from None
         except openai.APITimeoutError:
             raise Fault(None, f"no reply within {self._spec.timeout:g} s (see --timeout)") from None
         except openai.APIConnectionError as error:
@@ -158,6 +162,8 @@ class Connection:
             raise Fault(None, "the reply is not JSON") from None
         if not isinstance(answer, dict) or not (answer.get("choices") or answer.get("data")):
             raise Fault(None, f"the reply holds no result: {self._fault_text(answer)}")
+        if _gave_up(answer.get("choices")):
+            raise Fault(None, "the server gave up on the reply")
         return answer
 
     def post(self, path: str, body: Body, is_up: Callable[[], bool] | None = None) -> Body:
@@ -173,7 +179,7 @@ class Connection:
             except Fault as fault:
                 if not fault.passing:
                     raise
-                if fault.status != 429 and fault.retry_after is None:
+                if fault.status != 429:
                     failures += 1
                     # Ask before the last try and after it: an outage may end or begin there.
                     if failures >= max(self._spec.retries, 1) and is_up and not is_up():
@@ -219,6 +225,11 @@ class Connection:
 
 def _backoff(tries: int) -> float:
     return min(_FIRST_WAIT * 2.0 ** min(tries, 20), _LONGEST_WAIT) * random.uniform(0.75, 1.0)
+
+
+def _gave_up(choices: object) -> bool:
+    first = choices[0] if isinstance(choices, list) and choices else None
+    return isinstance(first, dict) and first.get("finish_reason") in ("error", "abort")
 
 
 def _is_quota(body: object) -> bool:

@@ -33,7 +33,7 @@ _FINISHES: dict[str, Finish] = {"length": "cut-off", "content_filter": "filtered
 _OVERFLOW = re.compile(
     r"context.{0,3}(length|window|size)|too long|too many tokens|max.model.len", re.IGNORECASE
 )
-_FILTERED = re.compile(r"content.?(filter|policy|management)", re.IGNORECASE)
+_FILTERED = re.compile(r"content.?(filter|policy|management)|moderation", re.IGNORECASE)
 _PLACEHOLDER_LOGPROB = -9999.0
 _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
 
@@ -192,7 +192,7 @@ class Endpoint(Model):
         except Fault as fault:
             if not fault.passing and _FILTERED.search(str(fault)) and isinstance(request, Generate):
                 return Reply(finish="filtered")
-            if fault.status in (401, 403, 404):
+            if fault.status in (401, 403, 404) and not (self._health_check and self._is_up()):
                 raise RunError(
                     f"{self._connection.url} stopped accepting requests ({fault}). "
                     "Restore the key or the model, then resume."

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 from assay.core.errors import AssayError, InputError
@@ -28,16 +29,41 @@ class FunctionModel(Model):
         self._revision = revision
         if inspect.iscoroutinefunction(function):
             raise InputError(f"{name} is async. Wrap it in a plain function that waits for it.")
+        if hasattr(function, "state_dict"):
+            raise InputError(
+                f"{name} is a PyTorch module. Save it with its tokenizer, and give the folder."
+            )
+        self._parameters: list[str] = []
         try:
-            self._parameters = list(inspect.signature(function).parameters)
+            signature = inspect.signature(function)
         except ValueError:  # Some built-in functions have no signature.
-            self._parameters = []
+            return
+        self._parameters = list(signature.parameters)
+        try:
+            signature.bind("", **{name: 0 for name in _DECODING if name in self._parameters})
+        except TypeError as error:
+            raise InputError(
+                f"{name} cannot be called ({error}). It takes the prompt first, then any of these "
+                f"by name: {', '.join(_DECODING)}."
+            ) from None
 
     def can(self, ability: Ability) -> bool:
         return ability == "generate"
 
     def fingerprint(self) -> str | None:
-        return digest("function", self.name, self._revision) if self._revision else None
+        if self._revision is None:
+            return None
+        return digest("function", self.name, self._revision, self._source)
+
+    def version(self) -> str | None:
+        return digest(self._revision, self._source if self.name.startswith("python:") else None)
+
+    @cached_property
+    def _source(self) -> str | None:
+        try:
+            return inspect.getsource(self._function)
+        except (OSError, TypeError):
+            return None
 
     def describe(self) -> dict[str, Any]:
         return {"name": self.name, "kind": "function", "revision": self._revision}
@@ -76,4 +102,12 @@ def open_functions(specs: Sequence[ModelSpec]) -> list[Model]:
             models.append(FunctionModel(load_function(given[7:]), given, spec.revision))
         else:
             models.append(FunctionModel(given, function_name(given), spec.revision))
+    owners: dict[str | None, object] = {}
+    for spec, model in zip(specs, models, strict=True):
+        if spec.revision and owners.setdefault(model.fingerprint(), spec.model) != spec.model:
+            raise InputError(
+                f"Two different functions are named {model.name} with the revision "
+                f"{spec.revision}, "
+                "so the cache could not tell them apart. Give each its own revision."
+            )
     return models

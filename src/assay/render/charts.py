@@ -61,6 +61,8 @@ def trace_chart(finding: Finding) -> TraceChart | None:
     values = [value for point in late for value in (point.value, *(point.interval or ()))]
     across = Axis(0, trace[-1].items)
     up = Axis.around([*values, 0, finding.boundary], 0.25)
+    if finding.alarm_at is not None:
+        up = Axis.around([*(point.value for point in trace), 0, finding.alarm_at], 0.15)
 
     def path(points: Iterable[tuple[int, float]]) -> str:
         return " ".join(f"{across.at(items)},{100 - up.at(value):.2f}" for items, value in points)

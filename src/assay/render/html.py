@@ -38,6 +38,8 @@ def _title(report: Report) -> str:
     names = [_short_name(str(facts.get("name", ""))) for facts in report.models.values()]
     if len(names) != 2:
         return f"{report.command.capitalize()} of {names[0]}" if names else report.command
+    if report.command == "watch":
+        return f"Have the scores of {names[1]} shifted from those of {names[0]}?"
     if names[0] == names[1]:
         return f"Can the changed {names[1]} replace the baseline?"
     return f"Can {names[1]} replace {names[0]}?"

@@ -38,11 +38,11 @@ def render(report: Report, format: Format = "text") -> str:
     return _RENDERERS[format](report)
 
 
-def refuse_overwrite(folder: Path) -> None:
-    if (folder / REPORT_FILE).exists():
+def refuse_overwrite(folder: Path, *others: str) -> None:
+    """Refuse a folder that has a report, or any of the `others` files."""
+    if any((folder / name).exists() for name in (REPORT_FILE, *others)):
         raise InputError(
-            f"{folder} holds a finished run already. See it with `assay report`, "
-            "or pick another --out."
+            f"{folder} holds a run already. See it with `assay report`, or pick another --out."
         )
 
 

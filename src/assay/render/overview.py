@@ -62,10 +62,14 @@ def guarantee_lines(report: Report) -> list[str]:
         f"Guarantee: {each.kind}{f' ({each.method})' if each.method else ''}."
         for each in guarantees
     ]
-    if report.alpha is not None and any(finding.change is not None for finding in report.findings):
+    if report.alpha is not None and any(each.verdict and each.level for each in report.findings):
         exact = all(each.kind == "finite-sample" for each in guarantees)
         lines.append(
             f"A wrong pass and a wrong fail each have a chance of at most "
             f"{'' if exact else 'about '}{100 * report.alpha:.3g}%."
+        )
+    if report.alpha is not None and any(each.alarm_at is not None for each in report.findings):
+        lines.append(
+            f"The chance of ever raising a false alarm is at most {100 * report.alpha:.3g}%."
         )
     return list(dict.fromkeys([*lines, *(line for each in guarantees for line in each.assumes)]))

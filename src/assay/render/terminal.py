@@ -67,7 +67,7 @@ def _table(report: Report, width: int) -> Table:
     # In a narrow terminal, drop what the sentences below repeat rather than break numbers.
     for spare in ("Tolerance", "Errors", "Items"):
         if (
-            sum(min(max(map(len, [title, *cells])), 24) + 2 for title, cells in columns.items())
+            sum(min(max(map(len, [title, *cells])), 40) + 2 for title, cells in columns.items())
             > width
         ):
             columns.pop(spare, None)

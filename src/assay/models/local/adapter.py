@@ -51,6 +51,10 @@ class Adapter:
                 return {key: file.get_slice(key).get_shape() for key in file.keys()}  # noqa: SIM118
 
     @property
+    def virtual_tokens(self) -> int:
+        return int(self._config.get("num_virtual_tokens") or 0)
+
+    @property
     def leaves_base_intact(self) -> bool:
         """Whether switching it off gives back exactly the base."""
         config = self._config

@@ -24,6 +24,10 @@ class LanguageModel(LocalModel):
         super().__init__(spec, network, adapter)
         self._template = spec.template
         self._encoder_decoder = bool(self._config.is_encoder_decoder)
+        # Padding on the left changes what these write, so only equal lengths share a batch.
+        self._ignores_padding = not (adapter and adapter.virtual_tokens) and (
+            self._config.model_type not in ("rwkv", "xlstm", "recurrent_gemma")
+        )
         self._prompter = Prompter(
             self._tokenizer, spec.template, self.name, encoder_decoder=self._encoder_decoder
         )
@@ -81,12 +85,13 @@ class LanguageModel(LocalModel):
     def _generate(self, requests: dict[int, Generate]) -> Iterator[dict[int, Reply]]:
         lengths = {at: self.count_tokens(request) for at, request in requests.items()}
         # Rows of a batch advance together, so they must have the same room left in the window.
-        by_limit: dict[int, list[int]] = {}
+        by_limit: dict[tuple[int, int], list[int]] = {}
         for at, request in requests.items():
             used = 1 if self._encoder_decoder else lengths[at]
             room = self._window - used if self._window else request.max_tokens
-            by_limit.setdefault(min(request.max_tokens, room), []).append(at)
-        for limit, positions in sorted(by_limit.items()):
+            length = 0 if self._ignores_padding else lengths[at]
+            by_limit.setdefault((min(request.max_tokens, room), length), []).append(at)
+        for (limit, _), positions in sorted(by_limit.items()):
             for batch in batches([lengths[at] for at in positions], self._batch_size):
                 chosen = [positions[at] for at in batch]
                 with self._network.using(self._adapter) as module:

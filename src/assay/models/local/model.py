@@ -14,6 +14,7 @@ from assay.models.spec import ModelSpec
 
 # Raise this whenever a change here alters a reply, so that cached ones are not reused.
 _ENGINE_VERSION = 1
+_WINDOW_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length")
 
 
 class LocalModel(Model):
@@ -26,11 +27,12 @@ class LocalModel(Model):
         self._batch_size = spec.batch_size or (16 if network.device.type == "cpu" else 64)
         own_tokenizer = adapter is not None and adapter.checkpoint.has_tokenizer
         self._tokenizer = self._checkpoints[-1 if own_tokenizer else 0].load_tokenizer()
-        text_config = self._config.get_text_config()
-        limits = (
-            getattr(text_config, key, None) for key in ("max_position_embeddings", "n_positions")
-        )
+        if own_tokenizer and not self._tokenizer.chat_template and network.checkpoint.has_tokenizer:
+            self._tokenizer.chat_template = network.checkpoint.load_tokenizer().chat_template
+        limits = (getattr(self._config.get_text_config(), key, None) for key in _WINDOW_KEYS)
         self._window: int | None = spec.window or next((n for n in limits if n and n > 0), None)
+        if self._window and adapter:
+            self._window -= adapter.virtual_tokens
 
     def close(self) -> None:
         self._network.release()

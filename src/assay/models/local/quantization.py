@@ -45,3 +45,7 @@ def round_weights(module: Any, method: str | None) -> None:
             layer.weight.copy_(round_to_grid(layer.weight, _BITS[method]))
         elif isinstance(layer, transformers.pytorch_utils.Conv1D):
             layer.weight.copy_(round_to_grid(layer.weight.T, _BITS[method]).T)
+    # A mixture of experts stacks its matrices in one parameter.
+    for name, stack in module.named_parameters():
+        for matrix in stack if stack.ndim == 3 and "expert" in name else ():
+            matrix.copy_(round_to_grid(matrix, _BITS[method]))

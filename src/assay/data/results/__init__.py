@@ -1,0 +1,1 @@
+"""Per-item scores that already exist: plain tables, and other tools' logs."""

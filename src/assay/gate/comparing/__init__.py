@@ -1,0 +1,1 @@
+"""Verdicts from results that exist already."""

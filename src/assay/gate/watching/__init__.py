@@ -1,0 +1,1 @@
+"""Watching a stream of paired scores for a shift in their distribution."""

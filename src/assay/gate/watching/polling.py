@@ -1,0 +1,71 @@
+"""Pairs of scores from asking two models fresh prompts."""
+
+import logging
+import time
+from collections.abc import Generator
+from contextlib import closing
+
+import numpy as np
+
+from assay.checks.base import Scale
+from assay.core.errors import InputError
+from assay.gate.config import RunConfig
+from assay.gate.panel import RunPanel
+from assay.gate.plan import Plan, draft_plan, fit_to_models
+from assay.gate.runner import score_units
+from assay.gate.scores import Scores
+from assay.gate.store import RunStore
+from assay.gate.watching.monitor import Batch, WatchState
+from assay.stats.shift import Floats
+
+
+def to_unit_interval(scores: Floats, scale: Scale) -> Floats:
+    """A log-likelihood becomes a probability; a rising map leaves any shift as large as it was."""
+    return (scores - scale.low) / (scale.high - scale.low) if scale.bounded else np.exp(scores)
+
+
+def polling_plan(config: RunConfig) -> Plan:
+    if len(config.checks) > 1:
+        raise InputError("A watch follows one check. Pick it with --suite NAME.")
+    return draft_plan(config.checks[0], config.checks[0].read(), config)
+
+
+def polled_batches(
+    config: RunConfig, plan: Plan, state: WatchState, *, size: int, every: float, follow: bool
+) -> Generator[Batch]:
+    """Ask `size` unused prompts at a time, until there are none or, with `follow`, for ever."""
+    with (
+        closing(RunStore.create(None, {}, {})) as replies,
+        # A watch asks what a model says now, so nothing may come from the cache.
+        closing(RunPanel(config.models, replies, cache=False, connect=True)) as panel,
+    ):
+        panel.connect()
+        while True:
+            fit_to_models(plan, panel)
+            # A group that gains a row keeps its old rows' keys, and so is still known as used.
+            keys = [
+                [plan.check.items[at].input_key for at in unit.positions] for unit in plan.units
+            ]
+            fresh = [at for at, own in enumerate(keys) if len(state.unseen(own)) == len(set(own))]
+            for start in range(0, len(fresh), size):
+                time.sleep(every if start else 0)
+                chosen = fresh[start : start + size]
+                scores = Scores.of(
+                    score_units(plan, chosen, panel), list(config.models), plan.check.scale
+                )
+                # A plain mean, so that one missing score leaves the unit's score missing.
+                sizes = np.bincount(scores.units)
+                pairs = np.column_stack(
+                    [np.bincount(scores.units, v) / sizes for v in scores.by_role.values()]
+                )
+                yield Batch(
+                    to_unit_interval(pairs, plan.check.scale), [plan.units[at].key for at in chosen]
+                )
+                replies.reset()
+            logging.getLogger(__name__).info(
+                "Every prompt in %s has been used. Add more.", plan.name
+            )
+            if not follow:
+                return
+            time.sleep(max(every, 1))
+            plan = polling_plan(config)
