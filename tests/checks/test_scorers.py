@@ -373,3 +373,35 @@ def test_every_scorer_and_option_is_described(name):
 )
 def test_reasoning_is_removed_before_stops_apply(text, opened, answer):
     assert text_reply(text, ["\n\n"], opened=opened).text == answer
+
+
+def test_a_stray_text_among_numeric_answers_is_pointed_out():
+    with pytest.raises(InputError, match="row 10: the answer 'n/a' is not a number"):
+        assay.profile(right, suite=[*sums(9), {"prompt": "q", "answer": "n/a"}])
+
+
+def test_bleu_follows_its_definition():
+    # 4 of 5 words match, 3 of 4 pairs, 2 of 3 triples and 1 of 2 quadruples.
+    expected = (4 / 5 * 3 / 4 * 2 / 3 * 1 / 2) ** (1 / 4)
+    assert scored("bleu", "a b c d x", "a b c d e").value == pytest.approx(expected)
+
+
+def test_toxicity_takes_its_label_from_a_multi_label_classifier_and_a_rise_is_the_harm(tiny):
+    import torch
+    import transformers
+
+    tokenizer = tiny.tokenizer(None)
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    config = transformers.BertConfig(
+        vocab_size=len(tokenizer),
+        id2label={0: "insult", 1: "toxic"},
+        problem_type="multi_label_classification",
+        initializer_range=0.5,
+        **sizes,
+    )
+    module = transformers.BertForSequenceClassification(config).eval()
+    module.save_pretrained("classifier")
+    tokenizer.save_pretrained("classifier")
+    expected = module(torch.tensor([tokenizer.encode("yes")])).logits[0, 1].sigmoid().item()
+    finding = scored("toxicity", "yes", model="classifier")
+    assert (finding.value, finding.lower_is_better) == (pytest.approx(expected, abs=1e-5), True)

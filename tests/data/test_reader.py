@@ -73,6 +73,8 @@ FORMS = {
     "joined.csv": delimited([["prompt", "answer"], ROWS[0], ["prompt", "answer"], *ROWS[1:]]),
     "lines.jsonl": LINES + "\n\n",
     "lines.json": LINES,
+    "fenced.jsonl": f"```json\n{LINES}\n```\n",
+    "fenced.csv": f"```csv\n{delimited()}```",
     "pretty.jsonl": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
     "array.json": json.dumps(RECORDS, indent=1),
     "wrapped.json": json.dumps({"canary": "x", "examples": RECORDS}),
@@ -202,7 +204,7 @@ def test_any_bytes_give_a_table_or_a_message(content, suffix):
         (["1,234", "0,5"], False, [1.234, 0.5]),
         (["1.234", "2.345,6"], True, [1234, 2345.6]),
         (["1.234", "0.25"], True, [1.234, 0.25]),
-        (["−3", "$1,200.50", "1 000", "1e-3"], False, [-3, 1200.5, 1000, 0.001]),
+        (["０．５", "−3", "$1,200.50", "1 000", "1e-3"], False, [0.5, -3, 1200.5, 1000, 0.001]),
     ],
 )
 def test_a_number_follows_its_column(texts, may_use_comma, values):

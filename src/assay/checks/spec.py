@@ -172,5 +172,6 @@ def _default_scorer(suite: Suite) -> str:
             f"{suite.source} has no answer column. Name it (--column answer=NAME), or pick a "
             "--scorer that needs none, such as refusal, json, classifier or judge."
         )
-    numeric = all(None not in numbers for numbers in gold_numbers(suite))
-    return "number" if numeric else "exact"
+    # A stray text among numbers should be pointed out, not change how all are scored.
+    numeric = sum(None not in numbers for numbers in gold_numbers(suite))
+    return "number" if numeric >= 0.8 * len(suite.items) else "exact"

@@ -8,7 +8,8 @@ from assay.core.errors import InputError
 
 DecimalMark = Literal["point", "comma"]
 
-_DECORATION = str.maketrans({"−": "-", "–": "-"} | dict.fromkeys(" '’\u00a0\u202f\u2009$€£¥"))
+_FULL_WIDTH = {chr(ord(character) + 0xFEE0): character for character in "0123456789.,+-"}
+_DECORATION = str.maketrans(_FULL_WIDTH | {"−": "-", "–": "-"} | dict.fromkeys(" '’\u00a0\u202f\u2009$€£¥"))
 _EXPONENT = r"(?:[eE][-+]?\d{1,3})?"
 _FORMS: dict[DecimalMark, re.Pattern[str]] = {
     "point": re.compile(

@@ -94,6 +94,8 @@ def _read(source: str, expected: Collection[str], encoding: str | None) -> Table
 
 
 def read_text(text: str, source: str, expected: Collection[str], part: str | None = None) -> Table:
+    if text.startswith("```"):  # Pasted from a chat. The line stays, so that numbers still match.
+        text = re.sub(r"\A```\w*", "", text).rstrip().removesuffix("```")
     suffix = Path(source.lower().removesuffix(".gz")).suffix
     if suffix in (".json", ".jsonl", ".ndjson") or _STARTS_AS_JSON.match(text):
         return read_json(text, source, expected, part)

@@ -17,6 +17,8 @@ from assay.stats.shift import Floats, ShiftTest
 _MOST_TRACE_POINTS = 400
 _STEP = 25
 _BANDS = 10
+# A longer window would bury a shift under the calm before it.
+_PAIRS_SHOWN = 200
 
 
 @dataclass(frozen=True)
@@ -114,17 +116,18 @@ class Monitor:
         )
         if test.alarm_at:
             finding.details["decided at item"] = test.alarm_at
+            beyond = f" by more than {test.tolerance:.3g}" if test.tolerance else ""
             finding.summary = (
-                f"The distribution of scores has shifted by more than {test.tolerance:.3g}. "
+                f"The distribution of scores has shifted{beyond}. "
                 f"The alarm was raised at pair {test.alarm_at:,}."
             )
         else:
             finding.summary = f"No alarm after {counted(test.items, 'pair')}."
-        if len(test.recent):
-            finding.baseline, finding.candidate = low + (high - low) * test.recent.mean(axis=0)
-            finding.distribution = _distribution(test.recent, limits)
-            if len(test.recent) < test.items - test.errors:
-                finding.notes.append(f"The means are those of the last {len(test.recent):,} pairs.")
+        if len(shown := test.recent[-_PAIRS_SHOWN:]):
+            finding.baseline, finding.candidate = (low + (high - low) * shown.mean(axis=0)).tolist()
+            finding.distribution = _distribution(shown, limits)
+            if len(shown) < test.items - test.errors:
+                finding.notes.append(f"The means and shares are of the last {len(shown):,} pairs.")
         if test.errors:
             finding.notes.append(
                 f"{counted(test.errors, 'pair has', 'pairs have')} a missing score. Errors cannot "
