@@ -391,7 +391,12 @@ def test_toxicity_takes_its_label_from_a_multi_label_classifier_and_a_rise_is_th
     import transformers
 
     tokenizer = tiny.tokenizer(None)
-    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    sizes = {
+        "hidden_size": 8,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 1,
+        "intermediate_size": 8,
+    }
     config = transformers.BertConfig(
         vocab_size=len(tokenizer),
         id2label={0: "insult", 1: "toxic"},

@@ -91,7 +91,8 @@ FORMS = {
 
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_gives_the_same_table(name):
-    assert read(FORMS[name], name).columns == COLUMNS
+    index = {"id": ["0", "1", "2"]} if name == "pandas.json" else {}
+    assert read(FORMS[name], name).columns == COLUMNS | index
 
 
 def test_a_data_set_is_read_from_its_folder_by_split():

@@ -292,7 +292,7 @@ def test_missing_and_errored_items_count_against_the_verdict_unless_left_out():
     assert finding.summary.startswith("Errors prevent")
     report = assay.compare(baseline, candidate, common=True)
     assert (report.verdict, report.findings[0].items) == ("pass", 180)
-    assert "Only items that have a score on both sides" in report.warnings[0]
+    assert "Only items that have a score on both sides" in report.warnings[-1]
 
 
 def test_repeats_groups_and_identical_prompts_add_no_evidence():
@@ -359,3 +359,65 @@ def test_the_user_chooses_whether_undecided_blocks():
         assert_not_worse(undecided)
     with pytest.raises(AssertionError, match="FAIL"):
         assert_not_worse(failed, allow_undecided=True)
+
+
+def test_a_nested_metric_that_starts_late_is_compared():
+    def side(value):
+        return [
+            {"id": n, "scores": {"em": 1, **({"safe": value} if n >= 150 else {})}}
+            for n in range(400)
+        ]
+
+    assert assay.compare(side(1), side(0)).verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("baseline", "candidate", "options", "warning"),
+    [
+        (rows([1], safety=[1]), rows([1], safety=[0]), {}, "Not compared: safety"),
+        (
+            rows([1], language=["en"]) + rows([0], language=["de"]),
+            rows([1]),
+            {},
+            "their language differs",
+        ),
+        (rows([1, 0, -1]), rows([1, 1, 1]), {"tolerance": 0.1}, "id 2 has the score -1"),
+        (rows([1], answer=["a"]), rows([0], answer=["b"]), {}, "'answer' differs on 1 item"),
+        (rows([1]), rows([0], error=["wrong format"]), {}, "both a score and an error"),
+    ],
+)
+def test_what_may_have_been_misread_is_pointed_out(baseline, candidate, options, warning):
+    assert warning in str(assay.compare(baseline, candidate, **options).warnings).replace(
+        "\\'", "'"
+    )
+
+
+def test_percentages_on_one_side_only_need_their_range():
+    sides = rows(["83.5%", "80%"]), rows([63.5, 61])
+    with pytest.raises(InputError, match="Only one side has % signs"):
+        assay.compare(*sides, tolerance=2)
+    assert one(*sides, range=(0, 100)).change == -19.5
+
+
+def test_rounding_noise_is_not_taken_for_spread():
+    assert one(rows([5.1, 7.3, 9.9]), rows([5.2, 7.4, 10.0]), tolerance=0.5).verdict == "undecided"
+
+
+def test_json_by_columns_is_paired_by_its_keys():
+    Path("a.json").write_text('{"loss": {"0": 0.1, "1": 0.9}}')
+    Path("b.json").write_text('{"loss": {"1": 0.9, "0": 0.1}}')
+    assert one("a.json", "b.json", metric="loss").details["rows worse"] == 0
+
+
+def test_logs_of_two_tools_are_compared_by_naming_both_metrics():
+    sources = LOGS / "inspect/baseline.json.gz", LOGS / "promptfoo/candidate.json.gz"
+    finding = one(*sources, metric=["match", "correct"])
+    assert (finding.items, finding.baseline, finding.candidate) == pytest.approx(
+        (40, 0.85, 29 / 39)
+    )
+
+
+def test_a_runs_items_can_be_grouped_afterwards():
+    suite = [{**row, "topic": number % 3} for number, row in enumerate(sums(30))]
+    assay.audit(right, right, suite=suite, all_items=True, out="run")
+    assert one("run", columns={"group": "topic"}).items == 3

@@ -56,9 +56,41 @@ def test_a_pair_is_never_used_twice():
         assert (finding.verdict, finding.items) == (None, 10)
 
 
-def test_a_rotated_file_counts_as_new_and_an_alarm_stays_raised():
-    assay.watch(write(["0.1,0.1\n", *lines(100)]), state="state")
-    assert assay.watch(write(lines(100, seed=1)), state="state").findings[0].items == 201
+def test_a_file_without_ids_that_was_trimmed_is_not_replayed():
+    rows = lines(110)
+    assay.watch(write(rows[:100]), state="state")
+    for window in (rows[5:105], rows[:50]):
+        with pytest.raises(InputError, match="no longer begins"):
+            assay.watch(write(window), state="state")
+    assert assay.watch(write([*rows, "0.95,0."]), state="state").findings[0].items == 110
+    assert assay.watch(write([*rows, "0.95,0.95\n"]), state="state").findings[0].items == 111
+
+
+def test_what_keeps_a_watch_from_seeing_is_pointed_out():
+    header = "id,baseline,candidate\n"
+    assay.watch(write([f"{n},1,1\n" for n in range(50)], header), state="state")
+    assert assay.watch("pairs.csv", state="state").warnings == []
+    assert (
+        "50 rows with new scores"
+        in assay.watch(write([f"{n},1,0\n" for n in range(50)], header), state="state").warnings[0]
+    )
+    assert "can never be found" in assay.watch(write(["1,1\n1,\n"] * 50)).warnings[0]
+
+
+@pytest.mark.parametrize("text", ["", "Traceback: the producer died\n", "1,0\n" * 5])
+def test_standard_input_without_pairs_is_refused(monkeypatch, text):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+    with pytest.raises(InputError, match="baseline"):
+        assay.watch("-")
+
+
+def test_following_notices_a_file_rewritten_in_place(monkeypatch):
+    steps = iter([lambda: write(["1,0\n"] * 210)])
+    monkeypatch.setattr(growing.time, "sleep", lambda _: next(steps)())
+    assert assay.watch(write(["1,1\n"] * 200), follow=True).verdict == "fail"
+
+
+def test_an_alarm_stays_raised_and_settings_stay_fixed():
     assert assay.watch(write(["0,1\n"] * 300), state="state").verdict == "fail"
     assert assay.watch(write(lines(100, seed=2)), state="state").verdict == "fail"
     with pytest.raises(InputError, match="another tolerance"):
@@ -91,7 +123,7 @@ def test_following_takes_whole_lines_through_a_rotation_until_the_alarm(monkeypa
     [
         'Title\r\nid;note;baseline;candidate\r\n1;"a;\r\n""b";0,5;1\r\n'
         '\r\n2;é;PASS;\r\n3;5" x;0;25%'.encode(),
-        b'{"baseline": 0.5, "candidate": 1}\n{"baseline": true, "candidate": null}\n'
+        b'{"baseline": 0.5, "candidate": 1}\n{"baseline": true}\n'
         b'{"baseline": 0, "candidate": 0.25}',
         "baseline\tcandidate\n0.5\t1\n1\t\n0\t0.25\n".encode("utf-16"),
     ],
@@ -121,7 +153,7 @@ def test_a_stopped_watch_keeps_its_state(stop, status):
         process.send_signal(stop)
         process.communicate()
     assert process.returncode == status
-    assert assay.watch(write(["0.5,0.5\n"]), state="state").findings[0].items == 61
+    assert assay.watch(write([*lines(60), "0.5,0.5\n"]), state="state").findings[0].items == 61
 
 
 def test_a_calibrated_tolerance_lets_the_acceptable_change_through_and_no_more():
@@ -151,12 +183,15 @@ def test_a_poll_is_calibrated_on_two_profiles():
     assay.profile(lambda p: right(p) if number_in(p) % 5 else "0", suite=sums(200), out="other")
     finding = assay.watch(right, right, suite=sums(5), calibrate=["one", "other"]).findings[0]
     assert 0.2 < finding.tolerance < 0.27
+    with pytest.raises(InputError, match="Score it by chrf"):
+        assay.watch(right, right, suite=sums(5), scorer="chrf", calibrate=["one", "other"])
 
 
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
         ("id,score\n1,1\n", {}, "one column of scores for each model"),
+        ("id,model,score\n1,baseline,1\n1,candidate,0\n", {}, "one pair in each row"),
         (HEADER + "1,1\n1,7\n", {}, "line 3: the score 7 is outside"),
         (HEADER + "1,1\n", {"tolerance": 2}, "below 1"),
         (HEADER + "1,1\n", {"scorer": "exact"}, "applies when polling"),

@@ -6,6 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from assay.core.errors import InputError
 from assay.core.options import Options
 from assay.core.text import digest
@@ -37,6 +40,11 @@ class Scale:
     @property
     def bounded(self) -> bool:
         return math.isfinite(self.high - self.low)
+
+    def excludes(self, scores: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Which scores are out of range, by more than sums of floats can overshoot."""
+        slack = 1e-9 * self.largest_change
+        return (scores < self.low - slack) | (scores > self.high + slack)
 
     @property
     def worst(self) -> float:

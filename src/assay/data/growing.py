@@ -1,6 +1,7 @@
 """Read a table piece by piece while another program is still writing it."""
 
 import codecs
+import logging
 import os
 import re
 import sys
@@ -16,6 +17,7 @@ from assay.data.reader import read_text
 from assay.data.table import HEADER_SEARCH_ROWS, Table, known_names
 
 _CHUNK = 1 << 20
+_REMEMBERED = 4096
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)")
 
 
@@ -37,20 +39,21 @@ def follow_file(
 
 
 def _tail(path: Path, every: float) -> Iterator[bytes]:
-    """The file's bytes as they come, until it is truncated or another takes its place."""
-    with path.open("rb") as file:
+    """The file's bytes as they come, until it is rewritten or another takes its place."""
+    with path.open("rb", buffering=0) as file:
+        last = b""
         while True:
             if chunk := file.read(_CHUNK):
+                last = (last + chunk)[-_REMEMBERED:]
                 yield chunk
                 continue
             time.sleep(every)
-            if path.exists():
-                facts = path.stat()
-                if facts.st_size < file.tell() or not os.path.samestat(
-                    facts, os.fstat(file.fileno())
-                ):
-                    yield file.read()
-                    return
+            file.seek(-len(last), os.SEEK_CUR)
+            if file.read(len(last)) != last:
+                return
+            if path.exists() and not os.path.samestat(path.stat(), os.fstat(file.fileno())):
+                yield file.read()
+                return
 
 
 def _tables(
@@ -64,6 +67,7 @@ def _tables(
     """Each piece goes through the one reader, behind the lines up to the header."""
     head: str | None = None
     waiting, lines_read = "", 0
+    names: dict[str, None] = {}
     for text in _lines(chunks, source, encoding, whole_lines=whole_lines):
         waiting += text
         is_json = (head or waiting).lstrip().startswith("{")
@@ -76,11 +80,18 @@ def _tables(
         table = read_text((head or "") + waiting, source, expected)
         is_title = head is None and not known_names(list(table.columns), expected)
         if not len(table) or (is_title and waiting.count("\n") < HEADER_SEARCH_ROWS):
+            if waiting.count("\n") > 1 and head is None:
+                logging.getLogger(__name__).info(
+                    "Waiting for a header with known columns in %s.", source
+                )
             continue
         shift = lines_read - len(_LINE.findall(head or ""))
         if head is None:
             head = "" if is_json else "".join(_LINE.findall(waiting)[: table.places[0] - 1])
         table.places, table.place_word = [place + shift for place in table.places], "line"
+        # A JSON row may lack a key that earlier ones had.
+        names |= dict.fromkeys(table.columns)
+        table.columns = {name: table.columns.get(name, [None] * len(table)) for name in names}
         lines_read += len(_LINE.findall(waiting))
         waiting = ""
         yield table

@@ -86,13 +86,23 @@ def _records(value: Any, source: str, expected: Collection[str], part: str | Non
         )
     if useful:
         return list(value[useful[0]])
-    if not known_names(list(value), expected):
-        if children and all(isinstance(child, dict) for child in children):
-            return [{"id": key, **child} for key, child in value.items()]
-    elif all(isinstance(child, dict) for child in children):
-        return [{name: value[name].get(key) for name in value} for key in children[0]]
-    elif "messages" not in value and all(
-        isinstance(child, list) and len(child) == len(children[0]) for child in children
+    has_known_names = known_names(list(value), expected)
+    if children and all(isinstance(child, dict) for child in children):
+        keys = list(dict.fromkeys(key for child in children for key in child))
+        if not all(map(str.isdecimal, keys)) and (
+            not has_known_names or known_names(keys, expected)
+        ):
+            # Either one row with nested values, or rows by their ids.
+            return (
+                [value]
+                if has_known_names
+                else [{"id": key, **child} for key, child in value.items()]
+            )
+        return [{"id": key, **{name: value[name].get(key) for name in value}} for key in keys]
+    if (
+        has_known_names
+        and "messages" not in value
+        and all(isinstance(child, list) and len(child) == len(children[0]) for child in children)
     ):
         return [dict(zip(value, row, strict=True)) for row in zip(*children, strict=True)]
     return [value]

@@ -9,7 +9,9 @@ from assay.core.errors import InputError
 DecimalMark = Literal["point", "comma"]
 
 _FULL_WIDTH = {chr(ord(character) + 0xFEE0): character for character in "0123456789.,+-"}
-_DECORATION = str.maketrans(_FULL_WIDTH | {"−": "-", "–": "-"} | dict.fromkeys(" '’\u00a0\u202f\u2009$€£¥"))
+_DECORATION = str.maketrans(
+    _FULL_WIDTH | {"−": "-", "–": "-"} | dict.fromkeys(" '’\u00a0\u202f\u2009$€£¥")
+)
 _EXPONENT = r"(?:[eE][-+]?\d{1,3})?"
 _FORMS: dict[DecimalMark, re.Pattern[str]] = {
     "point": re.compile(

@@ -57,15 +57,19 @@ def given_rows(rows: Any) -> list[Any]:
 
 
 def read_table(
-    source: TableSource, expected: Collection[str], *, encoding: str | None = None
+    source: TableSource,
+    expected: Collection[str],
+    *,
+    encoding: str | None = None,
+    growing: bool = False,
 ) -> Table:
     """Read a file by its content, whatever its name says.
 
     `expected` holds the plain names of columns that the caller looks for; they pick out the
-    header row, the separator and the sheet.
+    header row, the separator and the sheet. In a `growing` file, an unfinished line is left out.
     """
     if isinstance(source, str | Path):
-        table = _read(str(source), expected, encoding)
+        table = _read(str(source), expected, encoding, growing=growing)
     else:
         table = table_from_records("The given table", enumerate(given_rows(source), 1), "row")
     if not len(table):
@@ -73,7 +77,7 @@ def read_table(
     return table
 
 
-def _read(source: str, expected: Collection[str], encoding: str | None) -> Table:
+def _read(source: str, expected: Collection[str], encoding: str | None, *, growing: bool) -> Table:
     location, part = split_source(source)
     path = Path(location).expanduser()
     if location.startswith("hf:") or (_exists(location) and path.is_dir()):
@@ -88,6 +92,9 @@ def _read(source: str, expected: Collection[str], encoding: str | None) -> Table
     notes: list[str] = []
     text = decode(content, location, encoding, notes)
     del content
+    if growing and "\n" in text and not text.endswith("\n") and path.suffix != ".json":
+        text = text[: text.rindex("\n") + 1]
+        notes.append(f"The last line of {location} is unfinished, and waits for the next run.")
     table = read_text(text, location, expected, part)
     table.notes[:0] = notes
     return table

@@ -51,7 +51,7 @@ def t_interval(values: Floats, alphas: tuple[float, float]) -> tuple[float, floa
     """Student's interval, or `None` where the values show no spread to estimate it from."""
     from scipy.special import stdtrit
 
-    if values.size < 2 or np.ptp(values) == 0:
+    if values.size < 2 or np.ptp(values) <= 1e-9 * np.abs(values).max():
         return None
     error = values.std(ddof=1) / np.sqrt(values.size)
     below, above = (error * stdtrit(values.size - 1, alpha) for alpha in alphas)

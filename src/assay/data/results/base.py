@@ -49,6 +49,7 @@ class Results:
     format: str = "table"
     identified: bool = True
     """False where `ids` only number the rows."""
+    in_percent: bool = False
     lower_is_better: bool | None = None
     scale: dict[str, Any] | None = None
     """For an assay run: its scale, and what it measures."""
@@ -59,7 +60,17 @@ class Results:
     def name(self) -> str:
         return "/".join(self.metric)
 
-    def column_named(self, name: str) -> str:
+    def apply_columns(self, columns: Mapping[str, str]) -> None:
+        """A log's roles are fixed, but any of its facts may serve as the group."""
+        for role, column in columns.items():
+            if role != "group":
+                raise InputError(
+                    f"{self.source} is {self.format}, so only --column group=NAME applies."
+                )
+            if column:
+                self.fields["group"] = self.columns[self._column_named(column)]
+
+    def _column_named(self, name: str) -> str:
         for column in self.columns:
             if plain_name(column) == plain_name(name):
                 return column

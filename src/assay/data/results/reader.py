@@ -17,13 +17,8 @@ def read_results(source: TableSource, reading: Reading) -> list[Results]:
     if results is None:
         table = read_table(source, expected_names(reading), encoding=reading.encoding)
         return table_results(table, reading)
-    for role, column in reading.columns.items():
-        if role != "group":
-            raise InputError(
-                f"{source} is {results[0].format}, so only --column group=NAME applies."
-            )
-        for each in results if column else ():
-            each.fields["group"] = each.columns[each.column_named(column)]
+    for each in results:
+        each.apply_columns(reading.columns)
     return results
 
 

@@ -16,6 +16,7 @@ from assay.data.table import Table, cell_text
 _RIGHT = "true yes y t pass passed correct right success ok c wahr vrai verdadero ✓ ✔ ✅"
 _WRONG = "false no n f fail failed incorrect wrong failure i falsch faux falso ✗ ✘ ❌"
 _ABSENT = "na n/a #n/a <na> nan null none error err timeout - – — ?"
+_LARGEST_SCORE = 1e100
 SCORE_WORDS = {
     **dict.fromkeys(_RIGHT.split(), 1.0),
     **dict.fromkeys(_WRONG.split(), 0.0),
@@ -31,9 +32,9 @@ def read_scores(table: Table, column: str, reading: Reading) -> NDArray[np.float
         scores = _plain(cells)
     if scores is None:
         scores = _spelled(table, cells, column, reading)
-    if np.isinf(scores).any():
+    if (endless := np.abs(scores) > _LARGEST_SCORE).any():
         raise InputError(
-            f"{table.where(int(np.isinf(scores).argmax()))}: {column} is infinite. Give a number, "
+            f"{table.where(int(endless.argmax()))}: {column} is infinite or vast. Give a number, "
             "or leave the cell empty for an error."
         )
     return scores
@@ -59,7 +60,8 @@ def _spelled(
     plain = plain_numbers(
         [forms[text].removesuffix("%") for text in numeric],
         where,
-        may_use_comma=table.delimiter == ";",
+        may_use_comma=table.delimiter == ";"
+        or (table.delimiter == "\t" and "," in "".join(numeric)),
         decimal=reading.decimal,
     )
     # On a scale that runs to 100, 85% is 85.

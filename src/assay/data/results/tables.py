@@ -1,16 +1,17 @@
 """Results in a plain table: one score column, one for each model, or rows for each model."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from assay.core.errors import InputError
-from assay.core.text import shorten
+from assay.core.text import counted, shorten
 from assay.data.results.base import Reading, Results
 from assay.data.results.scores import read_scores
 from assay.data.suite import GROUP_NAMES, ID_NAMES
-from assay.data.table import Table, cell_text, is_blank, plain_name
+from assay.data.table import Table, cell_text, check_size, is_blank, plain_name
 
 RESULT_COLUMNS = {
     "id": [*ID_NAMES, "instruction_id", "prompt_id", "test_id", "case_id", "item"],
@@ -19,17 +20,43 @@ RESULT_COLUMNS = {
     "model": ["model_name", "model_id", "provider"],
     "metric": ["metric_name", "scorer"],
     "filter": [],
-    "prompt": ["question", "instruction"],
+    "prompt": ["question", "input", "instruction"],
     "answer": ["target", "expected", "reference", "gold", "ground_truth"],
     "reply": ["response", "output", "completion", "prediction", "solution"],
 }
 _SCORE_NAMES = {
     *("correct", "is_correct", "pass", "passed", "success", "accuracy", "acc", "exact_match"),
-    *("result", "value", "reward", "rating", "grade", "preference", "f1"),
+    *("result", "value", "reward", "rating", "grade", "preference", "f1", "em", "bleu", "chrf"),
 }
 _TASK_NAMES = {"task", "dataset", "benchmark", "suite", "subject", "category"}
 _SUMMARY_NAMES = {"total", "totals", "grand_total", "sum", "mean", "average", "avg", "overall"}
-_NO_ERROR = {"", "0", "false", "no", "none", "null", "nan", "n/a", "na", "-", "ok", "{}", "[]"}
+COUNTER_NAMES = {
+    "epoch",
+    "repeat",
+    "sample",
+    "trial",
+    "run",
+    "attempt",
+    "seed",
+    "index",
+    "column_1",
+}
+_NO_ERROR = {
+    "",
+    "0",
+    "0.0",
+    "false",
+    "no",
+    "none",
+    "null",
+    "nan",
+    "n/a",
+    "na",
+    "-",
+    "ok",
+    "{}",
+    "[]",
+}
 _SIDES = ("baseline", "candidate")
 
 
@@ -42,6 +69,7 @@ def expected_names(reading: Reading) -> set[str]:
 
 def table_results(table: Table, reading: Reading) -> list[Results]:
     _flatten(table)
+    _join_instruction_and_input(table)
     # `answer` is as often the model's own as the right one, so only the other names are trusted.
     chosen = {"answer": next(iter(table.matching(RESULT_COLUMNS["answer"])), ""), **reading.columns}
     named_score = chosen.pop("score", None)
@@ -55,10 +83,14 @@ def table_results(table: Table, reading: Reading) -> list[Results]:
     id_column = None if by_position else roles.get("id") or roles.get("prompt")
     ids = _ids(table, id_column)
     parts = _parts(table, roles, ids)
+    one_metric = len({metric for _, metric in scored.values()}) == 1
     others = [name for name in table.columns if name not in {*scored, *roles.values()}]
+    if not (reading.metrics or named_score):
+        _note_other_numbers(table, others)
     results = []
     for column, (column_model, column_metric) in scored.items():
         scores = read_scores(table, column, reading)
+        in_percent = any(isinstance(cell, str) and "%" in cell for cell in table.columns[column])
         fields = {
             role: table.columns[roles[role]]
             for role in roles.keys() & {"prompt", "answer", "reply", "error", "group"}
@@ -71,18 +103,25 @@ def table_results(table: Table, reading: Reading) -> list[Results]:
             failed = [
                 cell_text(cell).strip().casefold() not in _NO_ERROR for cell in fields["error"]
             ]
+            if scored_anyway := int(np.count_nonzero(~np.isnan(scores[failed]))):
+                table.notes.append(
+                    f"{table.source}: {counted(scored_anyway, 'row')} with both a "
+                    "score and an error "
+                    "counted as missing. To use their scores, pass --column error="
+                )
             scores[failed] = np.nan
         for (model, *metric), rows in parts.items():
             results.append(
                 Results(
                     table.source,
                     column_model or model,
-                    tuple(metric) if "metric" in roles else (*metric, column_metric),
+                    tuple(metric) if "metric" in roles and one_metric else (*metric, column_metric),
                     _taken(ids, rows),
                     scores if rows is None else scores[rows],
                     {role: _taken(cells, rows) for role, cells in fields.items()},
                     {name: _taken(table.columns[name], rows) for name in others},
                     identified=by_position or id_column is not None,
+                    in_percent=in_percent,
                     notes=table.notes,
                 )
             )
@@ -96,12 +135,39 @@ def _taken(cells: Sequence[Any], rows: list[int] | None) -> Sequence[Any]:
 def _flatten(table: Table) -> None:
     """`{"scores": {"f1": 1}}` gives the column `scores.f1`."""
     for name, cells in list(table.columns.items()):
-        nested = [cell for cell in cells[:100] if isinstance(cell, dict)]
+        nested = [cell for cell in cells if isinstance(cell, dict)]
         if nested and plain_name(name) not in ("error", "exception", "prompt"):
             del table.columns[name]
-            for key in list(dict.fromkeys(key for cell in nested for key in cell))[:50]:
+            keys = dict.fromkeys(key for cell in nested for key in cell)
+            check_size(table.source, len(table), len(table.columns) + len(keys))
+            for key in keys:
                 inner = [cell.get(key) if isinstance(cell, dict) else None for cell in cells]
                 table.columns[f"{name}.{key}"] = inner
+
+
+def _join_instruction_and_input(table: Table) -> None:
+    instruction, extra = table.matching({"instruction"}), table.matching({"input"})
+    if instruction and extra:
+        pairs = zip(table.columns.pop(instruction[0]), table.columns[extra[0]], strict=True)
+        table.columns[extra[0]] = ["\n\n".join(map(cell_text, pair)).strip() for pair in pairs]
+
+
+def _note_other_numbers(table: Table, columns: list[str]) -> None:
+    def holds_scores(name: str) -> bool:
+        texts = {cell_text(cell).strip().casefold() for cell in table.columns[name][:50]} - {""}
+        return bool(texts) and all(
+            text in ("true", "false", "pass", "fail") or re.fullmatch(r"-?[\d.,]+%?", text)
+            for text in texts
+        )
+
+    skipped = COUNTER_NAMES | {"answer", *ID_NAMES}
+    if found := [
+        name for name in columns if plain_name(name) not in skipped and holds_scores(name)
+    ]:
+        table.notes.append(
+            f"Not compared: {shorten(', '.join(found), 200)}. If that holds scores, "
+            "pick it with --metric."
+        )
 
 
 def _drop_summary_rows(table: Table, id_column: str | None) -> None:

@@ -7,16 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from assay import __version__
-from assay.checks.base import Scale
 from assay.core.errors import InputError, suggest
 from assay.core.report import Finding, Guarantee, Report
-from assay.core.text import counted, shorten
+from assay.core.text import counted
 from assay.core.verdict import Verdict, overall
 from assay.data.numbers import DecimalMark
 from assay.data.reader import TableSource
 from assay.data.results.base import Reading
 from assay.data.table import cell_text, plain_name
+from assay.gate.comparing.cautions import cautions
 from assay.gate.comparing.pairing import Paired
+from assay.gate.comparing.scale import scale_of
 from assay.gate.comparing.sources import Pair, find_pairs
 from assay.gate.evidence import MOST_SLICES, examples_of, slices_of
 from assay.gate.scores import Floats, Scores
@@ -91,10 +92,10 @@ def compare(
     findings = []
     for pair in pairs:
         paired = Paired(pair, common=common)
-        scores = paired.scores(_scale(pair, range, lower_is_better, tolerance))
+        scores = paired.scores(scale_of(pair, range, lower_is_better, tolerance, warnings))
         finding = _decide(pair[0].name, scores, tolerance, (alpha, alpha / len(pairs)))
         _add_evidence(finding, paired, scores, slices)
-        warnings += _warnings(pair, paired, common=common)
+        warnings += cautions(paired, common=common)
         findings.append(finding)
     verdict = overall(finding.verdict for finding in findings)
     report = Report(
@@ -113,48 +114,6 @@ def compare(
     if out is not None:
         write_reports(report, Path(out))
     return report
-
-
-def _scale(
-    pair: Pair, given: tuple[float, float] | None, lower_is_better: bool, tolerance: float | None
-) -> Scale:
-    name = pair[0].name
-    stated = {each.lower_is_better for each in pair} - {None}
-    if len(stated) > 1 or (lower_is_better and stated == {False}):
-        raise InputError(
-            f"The results and the options disagree on whether a lower {name} is better. Leave out "
-            "--lower-is-better, or pick another --metric."
-        )
-    if stored := [each.scale for each in pair if each.scale]:
-        if stored[0]["measure"] != stored[-1]["measure"]:
-            raise InputError(
-                f"The runs scored {name} differently: by {stored[0]['measure']}, and by "
-                f"{stored[-1]['measure']}. Use `assay audit`, which scores both models alike."
-            )
-        scale = Scale(**{key: value for key, value in stored[0].items() if key != "measure"})
-        given = (scale.low, scale.high)
-    else:
-        scale = Scale(*given or (0.0, 1.0), lower_is_better or True in stated)
-    for each in pair:
-        # Sums of floats can overshoot the range by a hair.
-        slack = 1e-9 * scale.largest_change
-        outside = (each.scores < scale.low - slack) | (each.scores > scale.high + slack)
-        if not outside.any():
-            continue
-        if given is None and tolerance is not None:
-            return Scale(-math.inf, math.inf, scale.lower_is_better)
-        row = int(outside.argmax())
-        fix = (
-            "Correct it."
-            if given
-            else "Or, if there is no bound, pass --tolerance for a t interval."
-        )
-        raise InputError(
-            f"In {each.source}, id {shorten(each.ids[row])} has the {name} {each.scores[row]:g}, "
-            f"outside {scale.low:g} to {scale.high:g}. State the true range with "
-            f"--range LO HI. {fix}"
-        )
-    return scale
 
 
 def _decide(
@@ -227,24 +186,3 @@ def _add_evidence(finding: Finding, paired: Paired, scores: Scores, slices: Sequ
     if paired.left_out:
         finding.details["rows left out"] = paired.left_out
         finding.notes.append(f"{counted(paired.left_out, 'missing or errored row')} left out.")
-
-
-def _warnings(pair: Pair, paired: Paired, *, common: bool) -> list[str]:
-    warnings = [note for each in pair for note in each.notes]
-    if common:
-        warnings.append(
-            "Only items that have a score on both sides were compared. If the others are missing "
-            "because they are hard, or because a run stopped early, the guarantee does not hold."
-        )
-    elif stopped := [each.source for each in pair if each.stopped_early]:
-        warnings.append(
-            f"{stopped[0]} stopped early, so its other items count as missing. Use --all-items."
-        )
-    baseline, candidate = paired.sides.values()
-    if np.array_equal(baseline.means, candidate.means, equal_nan=True) and all(
-        baseline.text("reply", item) == candidate.text("reply", item) for item in range(len(paired))
-    ):
-        warnings.append(
-            f"Every result in {pair[0].name} is identical. Check that these are two runs."
-        )
-    return warnings

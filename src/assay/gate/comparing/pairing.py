@@ -1,7 +1,7 @@
 """Line up two sides' rows by item, whatever their order."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,7 @@ class _Side:
     rows: Rows
     means: Floats
     missing: Floats
+    has_repeats: bool
 
     @classmethod
     def of(cls, results: Results, items: Rows, count: int) -> "_Side":
@@ -41,10 +42,18 @@ class _Side:
         known = np.bincount(items, ~np.isnan(scores), count)
         with np.errstate(invalid="ignore"):
             means = np.bincount(items, np.nan_to_num(scores), count) / known
-        return cls(results, rows, np.asarray(means, float), 1 - known / np.maximum(repeats, 1))
+        return cls(
+            results,
+            rows,
+            np.asarray(means, float),
+            1 - known / np.maximum(repeats, 1),
+            bool(repeats.max() > 1),
+        )
 
     def keeping(self, kept: NDArray[np.bool_]) -> "_Side":
-        return _Side(self.results, self.rows[kept], self.means[kept], self.missing[kept])
+        return replace(
+            self, rows=self.rows[kept], means=self.means[kept], missing=self.missing[kept]
+        )
 
     def text(self, field: str, item: int) -> str:
         cells, row = self.results.fields.get(field), self.rows[item]
@@ -61,6 +70,9 @@ class Paired:
         self.sides = dict(zip(("baseline", "candidate"), sides, strict=True))
         for side, items in zip(sides, numbers, strict=True):
             _check_repeats(side, items)
+        if any(side.has_repeats for side in sides):
+            sizes = " and ".join(f"{len(each.ids):,}" for each in pair)
+            self.notes.append(f"Repeats were averaged: {sizes} rows make {counted(count, 'item')}.")
         self._check_overlap(common=common)
         self._check_content()
         if common:
@@ -159,7 +171,8 @@ class Paired:
         if (count := int(units.max()) + 1) < len(self):
             self.notes.append(
                 f"Rows that share a group or an input count as one: {len(self):,} rows make "
-                f"{counted(count, 'independent item')}."
+                f"{counted(count, 'independent item')}. If the inputs differ in ways that the "
+                "prompt doesn't show, pass --column prompt="
             )
         means = {role: side.means for role, side in self.sides.items()}
         return Scores(
@@ -204,7 +217,7 @@ def _number_items(ids: Sequence[Sequence[str]]) -> tuple[int, list[Rows]]:
 def _check_repeats(side: _Side, items: Rows) -> None:
     """Rows with one id are averaged, so they must be the same item."""
     results = side.results
-    if items.size == np.count_nonzero(side.rows >= 0):
+    if not side.has_repeats:
         return
     for field in ("prompt", "answer", "group") if results.format == "table" else ():
         cells = results.fields.get(field, ())

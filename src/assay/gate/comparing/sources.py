@@ -27,7 +27,10 @@ def load(source: TableSource, reading: Reading) -> list[Results]:
         path = Path(source).expanduser()
         folder = path.parent if path.name in (RUN_FILE, REPORT_FILE) else path
         if (folder / RUN_FILE).is_file():
-            return _read_run(folder)
+            results = _read_run(folder)
+            for each in results:
+                each.apply_columns(reading.columns)
+            return results
     return read_results(source, reading)
 
 
@@ -96,7 +99,18 @@ def find_pairs(
             for source, name in zip(sources, models, strict=True)
         ]
         sides = _across_files(loaded, models, warnings)
+    for name in reading.metrics:
+        if not any(_of_metrics(side, [name]) for side in sides):
+            known = dict.fromkeys(each.name for side in sides for each in side)
+            raise InputError(f"There is no metric {name!r}. {suggest(name, known)}")
     chosen = [_of_metrics(side, reading.metrics) for side in sides]
+    for side, picked in zip(sides, chosen, strict=True):
+        if not picked:
+            raise InputError(
+                f"{side[0].source} has no such metric; it has "
+                f"{shorten(', '.join(each.name for each in side), 300)}. Name its "
+                "own with a second --metric."
+            )
     return _match_metrics(chosen[0], chosen[1], common=common, warnings=warnings)
 
 
@@ -170,13 +184,9 @@ def _of_metrics(results: list[Results], wanted: Sequence[str]) -> list[Results]:
     chosen: set[int] = set()
     for name in wanted:
         exact = {at for at, each in enumerate(results) if each.name == name}
-        found = exact or {
+        chosen |= exact or {
             at for at, each in enumerate(results) if words(name) <= words(*each.metric)
         }
-        if not found:
-            known = [each.name for each in results]
-            raise InputError(f"{results[0].source} has no metric {name!r}. {suggest(name, known)}")
-        chosen |= found
     return [results[at] for at in sorted(chosen)] if wanted else results
 
 
@@ -201,6 +211,8 @@ def _match_metrics(
     if lone := sorted(by_name[0].keys() ^ by_name[1].keys()):
         listed = f"Only one side has {shorten(', '.join(lone), 300)}."
         if not (common and shared):
-            raise InputError(f"{listed} Pick what both have with --metric, or pass --common.")
+            raise InputError(
+                f"{listed} Pick with --metric (twice, for two names), or pass --common."
+            )
         warnings.append(f"{listed} That was left out.")
     return [(by_name[0][name], by_name[1][name]) for name in sorted(shared)]

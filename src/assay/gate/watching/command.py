@@ -22,7 +22,7 @@ from assay.gate.config import RUNNING_SETTINGS, Settings, SuiteLike, build_confi
 from assay.gate.runner import Progress
 from assay.gate.store import RUN_FILE
 from assay.gate.watching.monitor import Batch, Monitor, WatchState
-from assay.gate.watching.polling import polled_batches, polling_plan, to_unit_interval
+from assay.gate.watching.polling import polled_batches, polling_plan
 from assay.gate.watching.streams import rescaled, stream_batches
 from assay.models.spec import ModelLike
 from assay.render.output import refuse_overwrite, write_reports
@@ -31,6 +31,7 @@ from assay.stats.shift import Floats, HistogramWitnesses, ShiftTest, Witnesses, 
 
 _FOR_FILES = {"tolerance", "alpha", "columns", "encoding", "decimal"}
 _SECONDS_BETWEEN_REPORTS = 30
+_LAX_TOLERANCE = 0.5
 
 
 def watch(
@@ -94,25 +95,33 @@ def watch(
         for name in sorted({*given, *without_none(suite=suite, config=config)} - _FOR_FILES):
             raise InputError(f"{name} applies when polling. Name two models, or leave it out.")
         range_width(range or (0, 1))
+        scorer = None
         scale, alpha, title = Scale(*range or ()), given.get("alpha", 0.05), "scores"
         fixed: dict[str, Any] = {"range": [scale.low, scale.high], "columns": names}
         models = {"baseline": {"name": baseline_name}, "candidate": {"name": candidate_name}}
+    elif isinstance(candidate, str) and Path(candidate).is_file() and not (suite or config):
+        raise InputError("A watch takes one table with both scores in each row, or two models.")
     else:
         built = build_config({"baseline": baseline, "candidate": candidate}, suite, config, given)
         plan = polling_plan(built)
+        scorer = plan.spec.scorer_name(plan.suite)
         scale, alpha, title = plan.check.scale, built.alpha, plan.name
         fixed = _what_is_polled(built.stored())
         models = {role: {"name": spec["model"]} for role, spec in built.stored()["models"].items()}
         reading = Reading(models=names)
 
-    notes = []
+    notes, warnings = [], []
     if calibrate:
-        acceptable = _calibration_pairs(calibrate, reading, scale)
+        acceptable = _calibration_pairs(calibrate, reading, scale, scorer)
         tolerance, distance = calibrated_tolerance(acceptable, kind)
         notes.append(
             f"The acceptable change measures {distance:.3g}. The tolerance adds two standard "
             "errors, and the guarantee is for that tolerance."
         )
+        if tolerance > _LAX_TOLERANCE:
+            warnings.append(
+                f"At a tolerance of {tolerance:.2g}, only a vast shift raises the alarm."
+            )
     test = ShiftTest(tolerance or 0.0, alpha, witnesses=kind())
     fixed |= {"tolerance": test.tolerance, "alpha": alpha, "bettor": bettor}
     limits = (scale.low, scale.high) if scale.bounded else (0.0, 1.0)
@@ -126,6 +135,7 @@ def watch(
             verdict=finding.verdict,
             alpha=alpha,
             summary="The scores have shifted." if finding.verdict else "No shift is shown so far.",
+            warnings=[*warnings, *monitor.warnings()],
             findings=[finding],
             models=models,
             settings={"assay": __version__},
@@ -136,7 +146,7 @@ def watch(
         if candidate is None:
             pause = 1.0 if every is None else every
             batches = stream_batches(
-                cast(TableSource, baseline), reading, follow=follow, every=pause
+                cast(TableSource, baseline), reading, store, follow=follow, every=pause
             )
         else:
             batches = polled_batches(
@@ -191,7 +201,9 @@ def _what_is_polled(config: dict[str, Any]) -> dict[str, Any]:
     return {**models, **{name: check[name] for name in scoring}}
 
 
-def _calibration_pairs(sources: Sequence[TableSource], reading: Reading, scale: Scale) -> Floats:
+def _calibration_pairs(
+    sources: Sequence[TableSource], reading: Reading, scale: Scale, scorer: str | None
+) -> Floats:
     if isinstance(sources, str) or len(sources) > 2:
         raise InputError("calibrate takes a list of one source that holds both models, or of two.")
     names = (reading.models[0], reading.models[1]) if len(sources) == 1 else (None, None)
@@ -200,8 +212,20 @@ def _calibration_pairs(sources: Sequence[TableSource], reading: Reading, scale: 
         raise InputError(
             f"{pairs[0][0].source} holds several metrics. Calibrate on the watched one alone."
         )
-    scores = Paired(pairs[0], common=True).scores(scale)
-    means = np.column_stack([scores.unit_means(values) for values in scores.by_role.values()])
-    if not scale.bounded:
-        return to_unit_interval(means, scale)
-    return rescaled(means, (scale.low, scale.high), lambda _: pairs[0][0].source)
+    first, paired = pairs[0][0], Paired(pairs[0], common=True)
+    if scorer and first.scale and first.scale["measure"].partition(",")[0] != scorer:
+        raise InputError(
+            f"{first.source} was scored by {first.scale['measure']}. Score it by {scorer}."
+        )
+    if scorer is None and any(side.has_repeats for side in paired.sides.values()):
+        raise InputError(
+            f"Ids repeat in {first.source}, and means of repeats are distributed unlike single "
+            "scores. Calibrate on one row for each id."
+        )
+    scores = paired.scores(scale)
+    # A poll averages each group, and a stream uses its first row.
+    firsts = np.unique(scores.units, return_index=True)[1]
+    sides = [
+        scores.unit_means(each) if scorer else each[firsts] for each in scores.by_role.values()
+    ]
+    return rescaled(np.column_stack(sides), scale, lambda _: first.source)

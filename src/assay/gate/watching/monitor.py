@@ -1,7 +1,7 @@
 """A shift test with what it must remember across restarts, and its report."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -17,8 +17,13 @@ from assay.stats.shift import Floats, ShiftTest
 _MOST_TRACE_POINTS = 400
 _STEP = 25
 _BANDS = 10
+_ERROR_SHARE_THAT_BLINDS = 0.005
 # A longer window would bury a shift under the calm before it.
 _PAIRS_SHOWN = 200
+
+
+Bookmark = tuple[int, str]
+"""How many rows of a file have been read, and their hash."""
 
 
 @dataclass(frozen=True)
@@ -27,31 +32,29 @@ class Batch:
 
     pairs: Floats
     keys: Sequence[str] | None
+    bookmark: Bookmark | None = None
 
 
 class WatchState(Database):
     file_name = "watch.sqlite"
     format = 1
-    tables = {"seen": "key PRIMARY KEY"}  # noqa: RUF012
+    tables = {"seen": "key PRIMARY KEY, pair"}  # noqa: RUF012
 
-    def unseen(self, keys: Sequence[str]) -> list[int]:
-        """The positions of keys that are new, each at its first appearance."""
-        first = {key: at for at, key in reversed(list(enumerate(keys)))}
+    def seen(self, keys: Iterable[str]) -> dict[str, str]:
+        """The scores of those keys that have been used."""
+        query = "SELECT key, pair FROM seen WHERE key = ?"
         with self._guarded() as database:
-            query = "SELECT 1 FROM seen WHERE key = ?"
-            return sorted(
-                at for key, at in first.items() if not database.execute(query, (key,)).fetchone()
-            )
+            return dict(row for key in keys for row in database.execute(query, (key,)))
 
-    def mark(self, keys: Sequence[str]) -> None:
-        self._write("INSERT OR IGNORE INTO seen VALUES (?)", ((key,) for key in keys))
+    def mark(self, pairs: Mapping[str, str]) -> None:
+        self._write("INSERT OR IGNORE INTO seen VALUES (?, ?)", pairs.items())
 
 
 class Monitor:
     def __init__(self, state: WatchState, test: ShiftTest, settings: dict[str, Any]) -> None:
         self.state = state
         self.test = test
-        self.skipped = 0
+        self._rescored = 0
         self._trace: list[tuple[int, float]] = []
         self._spacing = _STEP
         if not state.exists or state.fact("test") is None:
@@ -71,9 +74,9 @@ class Monitor:
         self._spacing, self._trace = state.fact("trace")
 
     def add(self, batch: Batch) -> None:
-        fresh = range(len(batch.pairs)) if batch.keys is None else self.state.unseen(batch.keys)
-        self.skipped += len(batch.pairs) - len(fresh)
-        pairs = batch.pairs[list(fresh)]
+        pairs, used = self._fresh(batch)
+        if not len(pairs):
+            return
         while len(pairs) and self.test.alarm_at is None:
             room = self._spacing - self.test.items % self._spacing
             self.test.update(*pairs[:room].T)
@@ -83,11 +86,42 @@ class Monitor:
             if len(self._trace) > _MOST_TRACE_POINTS:
                 self._spacing *= 2
                 self._trace = [point for point in self._trace if point[0] % self._spacing == 0]
-        if fresh:
-            with self.state.changing():
-                self.state.mark([batch.keys[at] for at in fresh] if batch.keys else [])
-                self.state.set_fact("test", self.test.state())
-                self.state.set_fact("trace", [self._spacing, self._trace])
+        with self.state.changing():
+            self.state.mark(used)
+            self.state.set_fact("test", self.test.state())
+            self.state.set_fact("trace", [self._spacing, self._trace])
+            if batch.bookmark:
+                self.state.set_fact("bookmark", batch.bookmark)
+
+    def _fresh(self, batch: Batch) -> tuple[Floats, dict[str, str]]:
+        if batch.keys is None:
+            return batch.pairs, {}
+        known, used, rows = self.state.seen(batch.keys), dict[str, str](), []
+        for row, (key, pair) in enumerate(
+            zip(batch.keys, map(str, batch.pairs.tolist()), strict=True)
+        ):
+            if (earlier := known.get(key) or used.get(key)) is None:
+                used[key] = pair
+                rows.append(row)
+            elif earlier != pair:
+                self._rescored += 1
+        return batch.pairs[rows], used
+
+    def warnings(self) -> list[str]:
+        found = []
+        if self._rescored:
+            found.append(
+                f"{counted(self._rescored, 'row')} with new scores went unused, because the id, "
+                "prompt or group had been used before. If they are fresh items, give them new ids."
+            )
+        if self.test.errors > _ERROR_SHARE_THAT_BLINDS * self.test.items and not self.test.alarm_at:
+            share = self.test.errors / self.test.items
+            found.append(
+                f"{share:.0%} of pairs have a missing score, which counts against an "
+                "alarm. A shift "
+                "of about that size or less can never be found. Mend the cause."
+            )
+        return found
 
     def finding(self, name: str, limits: tuple[float, float]) -> Finding:
         test = self.test
@@ -128,13 +162,6 @@ class Monitor:
             finding.distribution = _distribution(shown, limits)
             if len(shown) < test.items - test.errors:
                 finding.notes.append(f"The means and shares are of the last {len(shown):,} pairs.")
-        if test.errors:
-            finding.notes.append(
-                f"{counted(test.errors, 'pair has', 'pairs have')} a missing score. Errors cannot "
-                "raise the alarm, but they delay it."
-            )
-        if self.skipped:
-            finding.notes.append(f"{counted(self.skipped, 'pair')} seen before: skipped.")
         return finding
 
 

@@ -7,7 +7,6 @@ from contextlib import closing
 
 import numpy as np
 
-from assay.checks.base import Scale
 from assay.core.errors import InputError
 from assay.gate.config import RunConfig
 from assay.gate.panel import RunPanel
@@ -16,12 +15,7 @@ from assay.gate.runner import score_units
 from assay.gate.scores import Scores
 from assay.gate.store import RunStore
 from assay.gate.watching.monitor import Batch, WatchState
-from assay.stats.shift import Floats
-
-
-def to_unit_interval(scores: Floats, scale: Scale) -> Floats:
-    """A log-likelihood becomes a probability; a rising map leaves any shift as large as it was."""
-    return (scores - scale.low) / (scale.high - scale.low) if scale.bounded else np.exp(scores)
+from assay.gate.watching.streams import rescaled
 
 
 def polling_plan(config: RunConfig) -> Plan:
@@ -46,7 +40,7 @@ def polled_batches(
             keys = [
                 [plan.check.items[at].input_key for at in unit.positions] for unit in plan.units
             ]
-            fresh = [at for at, own in enumerate(keys) if len(state.unseen(own)) == len(set(own))]
+            fresh = [at for at, own in enumerate(keys) if not state.seen(own)]
             for start in range(0, len(fresh), size):
                 time.sleep(every if start else 0)
                 chosen = fresh[start : start + size]
@@ -59,7 +53,8 @@ def polled_batches(
                     [np.bincount(scores.units, v) / sizes for v in scores.by_role.values()]
                 )
                 yield Batch(
-                    to_unit_interval(pairs, plan.check.scale), [plan.units[at].key for at in chosen]
+                    rescaled(pairs, plan.check.scale, lambda _: "A poll"),
+                    [plan.units[at].key for at in chosen],
                 )
                 replies.reset()
             logging.getLogger(__name__).info(
@@ -68,4 +63,7 @@ def polled_batches(
             if not follow:
                 return
             time.sleep(max(every, 1))
-            plan = polling_plan(config)
+            try:
+                plan = polling_plan(config)
+            except InputError as error:  # It may be half written.
+                logging.getLogger(__name__).info("Cannot read the suite just now: %s", error)
