@@ -1,9 +1,16 @@
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from tests.support.server import Server
 
-settings.register_profile("assay", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.register_profile(
+    "assay",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("assay")
 
 

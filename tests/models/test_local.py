@@ -459,3 +459,12 @@ def test_a_prompt_tuning_adapter_fits_the_window_and_ignores_its_batch(tiny):
     peft.get_peft_model(load(tiny.gpt2)[0], config).save_pretrained("adapter")
     model, requests = opened("adapter")[0], [Generate(user_turn(prompt), 256) for prompt in PROMPTS]
     assert answers(model, requests) == [answers(model, [request])[0] for request in requests]
+
+
+def test_batch_size_alone_shows_no_regression_in_bfloat16(tiny):
+    sides = ({"model": tiny.llama, "batch_size": size} for size in (1, 8))
+    report = assay.audit(
+        *sides, suite=sums(90), scorer="likelihood", precision="bfloat16", cache=False
+    )
+    assert report.verdict == "pass"
+    assert [facts["batch_size"] for facts in report.models.values()] == [1, 8]
