@@ -130,7 +130,9 @@ def _chance_negative(coefficients: Floats, shapes: Floats) -> float:
     tilted = coefficients / (1 - coefficients * saddle)
     width = 1 / np.sqrt(shapes @ tilted**2 + saddle**-2)
     step = 0.25
-    heights = np.arange(step / 2, 100, step)
+    # The integrand only shrinks with height, and in a large sample has vanished by 10.
+    vanished = shapes @ np.log1p((10 * width * tilted) ** 2) / 2 > 30
+    heights = np.arange(step / 2, 10 if vanished else 100, step)
     products = np.outer(heights * width, tilted)
     logarithm = (1j * np.arctan(products) - np.log1p(products**2) / 2) @ shapes
     logarithm -= shapes @ np.log1p(-coefficients * saddle) + (heights / 70) ** 8
