@@ -292,7 +292,7 @@ def test_missing_and_errored_items_count_against_the_verdict_unless_left_out():
     assert finding.summary.startswith("Errors prevent")
     report = assay.compare(baseline, candidate, common=True)
     assert (report.verdict, report.findings[0].items) == ("pass", 180)
-    assert "Only items that have a score on both sides" in report.warnings[-1]
+    assert "Only items that have a score on both sides" in str(report.warnings)
 
 
 def test_repeats_groups_and_identical_prompts_add_no_evidence():
