@@ -1,6 +1,5 @@
 """The user's own function as a scorer."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from assay.checks.base import Scale
 from assay.checks.reply import Grade, ReplyScorer
 from assay.core.errors import InputError
-from assay.core.functions import function_name, load_function
+from assay.core.functions import function_name, load_function, read_parameters
 from assay.core.text import shorten
 from assay.data.item import Item
 from assay.data.suite import Suite
@@ -39,19 +38,8 @@ class Function(ReplyScorer):
     @cached_property
     def _call(self) -> tuple[Callable[..., Any], list[str]]:
         function = load_function(self.function) if isinstance(self.function, str) else self.function
-        try:
-            signature = inspect.signature(function)
-        except ValueError:  # Some built-in functions have no signature.
-            return function, []
-        wanted = [name for name in list(signature.parameters)[1:] if name in _FACTS]
-        try:
-            signature.bind("", **dict.fromkeys(wanted))
-        except TypeError as error:
-            raise InputError(
-                f"The scorer {function_name(function)} cannot be called ({error}). It takes the "
-                f"reply first, then any of these by name: {', '.join(_FACTS)}."
-            ) from None
-        return function, wanted
+        names = read_parameters(function, f"The scorer {function_name(function)}", "reply", _FACTS)
+        return function, [name for name in names[1:] if name in _FACTS]
 
     def scale(self) -> Scale:
         return Scale(*self.range, self.lower_is_better)

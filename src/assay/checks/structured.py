@@ -13,7 +13,7 @@ from pydantic import Field
 from assay.checks.reply import Grade, ReplyScorer
 from assay.core.errors import InputError
 from assay.core.text import shorten
-from assay.data.decoding import decode, parse_json, read_bytes
+from assay.data.decoding import load_json, parse_json
 from assay.data.item import Item
 from assay.data.suite import Suite
 
@@ -66,7 +66,7 @@ class Json(ReplyScorer):
         schema: Any = self.json_schema or {}
         try:
             if isinstance(schema, Path):
-                schema = parse_json(decode(read_bytes(schema), str(schema), None, []), str(schema))
+                schema = load_json(schema)
             kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
             kind.check_schema(schema)
         except (json.JSONDecodeError, jsonschema.SchemaError, TypeError) as error:

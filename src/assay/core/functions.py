@@ -1,7 +1,8 @@
 """Load a function that the user names as `FILE.py:NAME` or `MODULE:NAME`."""
 
+import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from importlib import import_module, util
 from pathlib import Path
 from types import ModuleType
@@ -38,6 +39,25 @@ def anchor_function(reference: str, folder: Path) -> str:
 
 def function_name(function: object) -> str:
     return getattr(function, "__name__", type(function).__name__)
+
+
+def read_parameters(
+    function: Callable[..., Any], title: str, first: str, offered: Collection[str]
+) -> list[str]:
+    """The function's parameters, once it is known to take `first` and then only those `offered`."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # Some built-in functions have no signature.
+        return []
+    names = list(signature.parameters)
+    try:
+        signature.bind("", **{name: None for name in names[1:] if name in offered})
+    except TypeError as error:
+        raise InputError(
+            f"{title} cannot be called ({error}). It takes the {first} first, then any of these "
+            f"by name: {', '.join(offered)}."
+        ) from None
+    return names
 
 
 def _run_file(path: Path) -> ModuleType:

@@ -102,13 +102,17 @@ def read_parquet(content: bytes, source: str) -> Table:
         ) from None
 
 
+def is_saved_dataset(folder: Path) -> bool:
+    return any((folder / mark).exists() for mark in ("state.json", "dataset_dict.json"))
+
+
 def read_dataset(name: str, split: str | None) -> Table:
     """A data set by `NAME[:CONFIG]` or by folder. Without a split: test, validation or the only."""
     require_extra("local", "Reading a Hugging Face data set", "datasets")
     import datasets
 
     path, _, config = (name, "", "") if Path(name).exists() else name.partition(":")
-    saved = any((Path(path) / mark).exists() for mark in ("state.json", "dataset_dict.json"))
+    saved = is_saved_dataset(Path(path))
     try:
         data = (
             datasets.load_from_disk(path) if saved else datasets.load_dataset(path, config or None)

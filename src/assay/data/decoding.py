@@ -102,6 +102,14 @@ def _western(content: bytes, source: str, line: int) -> str:
     )
 
 
+def load_text(path: Path) -> str:
+    return decode(read_bytes(path), str(path), None, [])
+
+
+def load_json(path: Path) -> Any:
+    return parse_json(load_text(path), str(path))
+
+
 def parse_json(text: str, where: str) -> Any:
     """Parse JSON within the nesting limit. Syntax errors are left to the caller."""
     try:

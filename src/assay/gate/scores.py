@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from assay.checks.base import Scale
 from assay.gate.store import ScoredRow
-
-Floats = NDArray[np.float64]
+from assay.stats.arguments import Floats
 
 
 @dataclass(frozen=True)

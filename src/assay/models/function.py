@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from assay.core.errors import AssayError, InputError
-from assay.core.functions import function_name, load_function
+from assay.core.functions import function_name, load_function, read_parameters
 from assay.core.messages import plain_text
 from assay.core.text import digest, shorten, well_formed
 from assay.models.base import Ability, Model
@@ -33,19 +33,7 @@ class FunctionModel(Model):
             raise InputError(
                 f"{name} is a PyTorch module. Save it with its tokenizer, and give the folder."
             )
-        self._parameters: list[str] = []
-        try:
-            signature = inspect.signature(function)
-        except ValueError:  # Some built-in functions have no signature.
-            return
-        self._parameters = list(signature.parameters)
-        try:
-            signature.bind("", **{name: 0 for name in _DECODING if name in self._parameters})
-        except TypeError as error:
-            raise InputError(
-                f"{name} cannot be called ({error}). It takes the prompt first, then any of these "
-                f"by name: {', '.join(_DECODING)}."
-            ) from None
+        self._parameters = read_parameters(function, name, "prompt", _DECODING)
 
     def can(self, ability: Ability) -> bool:
         return ability == "generate"
@@ -77,7 +65,9 @@ class FunctionModel(Model):
         prompt: object = plain_text(request.messages)
         if self._parameters[:1] == ["messages"]:
             prompt = [message._asdict() for message in request.messages]
-        decoding = {name: getattr(request, name) for name in _DECODING if name in self._parameters}
+        decoding = {
+            name: getattr(request, name) for name in self._parameters[1:] if name in _DECODING
+        }
         try:
             text = self._function(prompt, **decoding)
         except AssayError:

@@ -2,7 +2,12 @@
 
 import math
 
+import numpy as np
+from numpy.typing import NDArray
+
 from assay.core.errors import InputError
+
+Floats = NDArray[np.float64]
 
 DEFAULT_TOLERANCE_SHARE = 0.05
 

@@ -21,9 +21,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from assay.core.errors import InputError
-from assay.stats.arguments import check_alpha
-
-Floats = NDArray[np.float64]
+from assay.stats.arguments import Floats, check_alpha
 
 _CALIBRATION_FOLDS = 5
 _FEWEST_TO_CALIBRATE = 100

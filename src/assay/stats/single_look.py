@@ -1,12 +1,10 @@
 """Intervals for a mean that is looked at once."""
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from assay.core.errors import InputError
-from assay.stats.arguments import check_alpha, range_width
-
-Floats = NDArray[np.float64]
+from assay.stats.arguments import Floats, check_alpha, range_width
 
 _MOST_DISTINCT_VALUES = 1024
 

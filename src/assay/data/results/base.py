@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from assay.core.errors import InputError, suggest
 from assay.core.text import shorten
-from assay.data.decoding import decode, parse_json, read_bytes
 from assay.data.numbers import DecimalMark
 from assay.data.table import cell_text, plain_name
 
@@ -122,10 +121,6 @@ class Collector:
             )
             for (model, metric), rows in self._rows.items()
         ]
-
-
-def load_json(path: Path) -> Any:
-    return parse_json(decode(read_bytes(path), str(path), None, []), str(path))
 
 
 @contextmanager

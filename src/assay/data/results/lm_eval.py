@@ -6,9 +6,9 @@ from typing import Any
 
 from assay.core.errors import InputError
 from assay.core.text import digest
-from assay.data.decoding import decode, read_bytes
+from assay.data.decoding import load_json, load_text
 from assay.data.json_tables import json_values
-from assay.data.results.base import Collector, Results, load_json, understood_as
+from assay.data.results.base import Collector, Results, understood_as
 from assay.data.table import cell_text
 
 _SAMPLES = re.compile(
@@ -57,7 +57,7 @@ def read_lm_eval(path: Path, files: list[Path]) -> list[Results]:
             directions |= {
                 (task, m): up for m, up in summary.get("higher_is_better", {}).get(task, {}).items()
             }
-            for _, row in json_values(decode(read_bytes(file), str(file), None, []), str(file)):
+            for _, row in json_values(load_text(file), str(file)):
                 fields = _fields(row)
                 for metric in row["metrics"]:
                     if metric in not_means or not isinstance(row[metric], int | float | None):

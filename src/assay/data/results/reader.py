@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from assay.core.errors import InputError
+from assay.data.binary_tables import is_saved_dataset
 from assay.data.decoding import decode, evident_encoding, read_bytes
 from assay.data.json_tables import json_values
 from assay.data.reader import TableSource, read_table
@@ -28,7 +29,7 @@ def _read_log(path: Path) -> list[Results] | None:
     if path.is_dir():
         if logs := sorted(path.glob("*.eval")):
             return [each for log in logs for each in inspect_ai.read_archive(log)]
-        if not any((path / mark).exists() for mark in ("state.json", "dataset_dict.json")):
+        if not is_saved_dataset(path):
             raise InputError(
                 f"{path} holds no assay run, lm-eval samples or Inspect logs. Give a file of "
                 "results; for lm-eval, run it with --log_samples."

@@ -20,11 +20,11 @@ from assay.gate.comparing.pairing import Paired
 from assay.gate.comparing.scale import scale_of
 from assay.gate.comparing.sources import Pair, find_pairs
 from assay.gate.evidence import MOST_SLICES, examples_of, slices_of
-from assay.gate.scores import Floats, Scores
+from assay.gate.scores import Scores
 from assay.gate.store import RUN_FILE
 from assay.gate.wording import LIKE_THE_SUITE, overall_summary, paired_finding
 from assay.render.output import refuse_overwrite, write_reports
-from assay.stats.arguments import check_alpha, range_width, resolve_tolerance
+from assay.stats.arguments import Floats, check_alpha, range_width, resolve_tolerance
 from assay.stats.single_look import gaffke_interval, t_interval
 
 _MOST_METRICS = 2000

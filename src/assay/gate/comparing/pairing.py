@@ -15,8 +15,9 @@ from assay.data.results.base import Results
 from assay.data.table import cell_text, is_blank
 from assay.gate.comparing.sources import Pair
 from assay.gate.evidence import LONGEST_TEXT, ExampleKind
-from assay.gate.scores import Floats, Scores
+from assay.gate.scores import Scores
 from assay.gate.units import link
+from assay.stats.arguments import Floats
 
 Rows = NDArray[np.intp]
 
@@ -225,8 +226,7 @@ def _check_repeats(side: _Side, items: Rows) -> None:
             if _differ(cell_text(cell), other := side.text(field, items[row])):
                 raise InputError(
                     f"In {results.source}, the id {shorten(results.ids[row])!r} "
-                    "stands for different "
-                    f"items: its {field} is {shorten(cell_text(cell), 60)!r} and "
-                    f"{shorten(other, 60)!r}. "
+                    f"stands for different items: its {field} is "
+                    f"{shorten(cell_text(cell), 60)!r} and {shorten(other, 60)!r}. "
                     "Make ids unique, or name another column: --column id=NAME"
                 )

@@ -26,10 +26,10 @@ from assay.gate.watching.polling import polled_batches, polling_plan
 from assay.gate.watching.streams import rescaled, stream_batches
 from assay.models.spec import ModelLike
 from assay.render.output import refuse_overwrite, write_reports
-from assay.stats.arguments import range_width
-from assay.stats.shift import Floats, HistogramWitnesses, ShiftTest, Witnesses, calibrated_tolerance
+from assay.stats.arguments import Floats, range_width
+from assay.stats.shift import HistogramWitnesses, ShiftTest, Witnesses, calibrated_tolerance
 
-_FOR_FILES = {"tolerance", "alpha", "columns", "encoding", "decimal"}
+_FOR_FILES = {"alpha", "columns", "encoding", "decimal"}
 _SECONDS_BETWEEN_REPORTS = 30
 _LAX_TOLERANCE = 0.5
 
@@ -88,13 +88,13 @@ def watch(
         refuse_overwrite(folder, RUN_FILE)
     kind = _witnesses(bettor)
     names = [baseline_name, candidate_name]
-    reading = Reading(
-        (), names, given.get("columns", {}), given.get("encoding"), given.get("decimal"), range
-    )
     if candidate is None:
         for name in sorted({*given, *without_none(suite=suite, config=config)} - _FOR_FILES):
             raise InputError(f"{name} applies when polling. Name two models, or leave it out.")
         range_width(range or (0, 1))
+        reading = Reading(
+            (), names, given.get("columns", {}), given.get("encoding"), given.get("decimal"), range
+        )
         scorer = None
         scale, alpha, title = Scale(*range or ()), given.get("alpha", 0.05), "scores"
         fixed: dict[str, Any] = {"range": [scale.low, scale.high], "columns": names}
@@ -106,8 +106,9 @@ def watch(
         plan = polling_plan(built)
         scorer = plan.spec.scorer_name(plan.suite)
         scale, alpha, title = plan.check.scale, built.alpha, plan.name
-        fixed = _what_is_polled(built.stored())
-        models = {role: {"name": spec["model"]} for role, spec in built.stored()["models"].items()}
+        stored = built.stored()
+        fixed = _what_is_polled(stored)
+        models = {role: {"name": spec["model"]} for role, spec in stored["models"].items()}
         reading = Reading(models=names)
 
     notes, warnings = [], []

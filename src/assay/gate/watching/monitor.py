@@ -12,7 +12,8 @@ from assay.core.errors import InputError
 from assay.core.report import Finding, Guarantee, Slice, TracePoint
 from assay.core.text import counted, figure
 from assay.gate.database import Database
-from assay.stats.shift import Floats, ShiftTest
+from assay.stats.arguments import Floats
+from assay.stats.shift import ShiftTest
 
 _MOST_TRACE_POINTS = 400
 _STEP = 25
@@ -67,8 +68,8 @@ class Monitor:
             if stored.get(name) != settings[name]:
                 raise InputError(
                     f"The watch in {state.folder} began with another {name} "
-                    f"({stored.get(name)}), and "
-                    "cannot change midway. Repeat its options, or pick another --state."
+                    f"({stored.get(name)}), and cannot change midway. "
+                    "Repeat its options, or pick another --state."
                 )
         test.restore(state.fact("test"))
         self._spacing, self._trace = state.fact("trace")
@@ -117,9 +118,8 @@ class Monitor:
         if self.test.errors > _ERROR_SHARE_THAT_BLINDS * self.test.items and not self.test.alarm_at:
             share = self.test.errors / self.test.items
             found.append(
-                f"{share:.0%} of pairs have a missing score, which counts against an "
-                "alarm. A shift "
-                "of about that size or less can never be found. Mend the cause."
+                f"{share:.0%} of pairs have a missing score, which counts against an alarm. "
+                "A shift of about that size or less can never be found. Mend the cause."
             )
         return found
 

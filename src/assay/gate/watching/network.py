@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from assay.stats.shift import Floats, Witnesses
+from assay.stats.arguments import Floats
+from assay.stats.shift import Witnesses
 
 _HIDDEN = 32
 _LEARNING_RATE = 5e-4

@@ -16,7 +16,7 @@ from assay.data.results.base import Reading
 from assay.data.results.tables import expected_names, table_results
 from assay.data.table import Table, cell_text
 from assay.gate.watching.monitor import Batch, Bookmark, WatchState
-from assay.stats.shift import Floats
+from assay.stats.arguments import Floats
 
 _START: Bookmark = (0, "")
 
