@@ -7,11 +7,15 @@ if TYPE_CHECKING:
     from assay.checks.spec import CheckSpec
     from assay.core.errors import AssayError, InputError, RunError
     from assay.core.report import Finding, Guarantee, Report
-    from assay.gate.catalogue import catalogue
+    from assay.explanations.command import explain_data
     from assay.gate.commands import audit, profile, report
     from assay.gate.comparing.command import compare
     from assay.gate.watching.command import watch
+    from assay.listing import catalogue
     from assay.models.spec import ModelSpec
+    from assay.repairs.command import repair
+    from assay.training.command import train
+    from assay.training.recipe import Recipe
 
 __version__ = "0.1.0"
 
@@ -22,13 +26,17 @@ __all__ = [
     "Guarantee",
     "InputError",
     "ModelSpec",
+    "Recipe",
     "Report",
     "RunError",
     "audit",
     "catalogue",
     "compare",
+    "explain_data",
     "profile",
+    "repair",
     "report",
+    "train",
     "watch",
 ]
 
@@ -37,11 +45,15 @@ _HOMES = {
     "assay.checks.spec": ["CheckSpec"],
     "assay.core.errors": ["AssayError", "InputError", "RunError"],
     "assay.core.report": ["Finding", "Guarantee", "Report"],
-    "assay.gate.catalogue": ["catalogue"],
+    "assay.explanations.command": ["explain_data"],
     "assay.gate.commands": ["audit", "profile", "report"],
     "assay.gate.comparing.command": ["compare"],
     "assay.gate.watching.command": ["watch"],
+    "assay.listing": ["catalogue"],
     "assay.models.spec": ["ModelSpec"],
+    "assay.repairs.command": ["repair"],
+    "assay.training.command": ["train"],
+    "assay.training.recipe": ["Recipe"],
 }
 
 

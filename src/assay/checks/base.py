@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from assay.core.errors import InputError
+from assay.core.messages import Messages
 from assay.core.options import Options
 from assay.core.text import digest
 from assay.data.item import Item
 from assay.data.suite import Suite
 from assay.models.base import Ability, Model
-from assay.models.requests import Generate, Reply, Request
+from assay.models.requests import Generate, Reply, Request, turns_of
 from assay.models.spec import ModelSpec
 
 
@@ -92,7 +93,7 @@ class Outcome:
     ) -> "Outcome":
         flags = [*([reply.finish] if reply.finish != "stop" else []), *["unparsed"] * unparsed]
         shown = reply.text if text is None else text
-        output = digest(reply.text, reply.logprobs)
+        output = digest(reply.text, reply.logprobs or reply.rewards)
         return cls(score, shown, tuple(flags), reply.error or note, raw, output)
 
 
@@ -107,6 +108,17 @@ class Decoding:
         # A greedy reply has no use for the run's seed, and without it is found in the cache.
         seed = trial.seed if self.temperature > 0 else trial.sample
         return Generate(trial.item.messages, self.max_tokens, self.temperature, seed, self.stop)
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """What a worse model says in some context, and what a better one does. Either may be absent."""
+
+    context: Messages | str
+    worse: str | None
+    better: str | None
+    whole: tuple[bool, bool] = (False, False)
+    """Whether the model ended each reply itself."""
 
 
 class Panel(Protocol):
@@ -148,6 +160,11 @@ class Check(ABC):
     @abstractmethod
     def score(self, trials: Sequence[Trial], panel: Panel) -> dict[str, list[Outcome]]:
         """Each role's outcome for each trial. It may ask the panel as often as it needs."""
+
+    def contrast(self, trial: Trial, worse: Outcome, better: Outcome) -> Contrast:
+        """How two outcomes of a trial differ, for tracing a regression to training rows."""
+        whole = ("cut-off" not in worse.flags, "cut-off" not in better.flags)
+        return Contrast(turns_of(self.opening_request(trial)), worse.text, better.text, whole)
 
 
 class Scorer(Options, ABC):

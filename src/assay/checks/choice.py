@@ -7,7 +7,17 @@ from statistics import fmean
 from string import ascii_uppercase
 from typing import Literal
 
-from assay.checks.base import Check, Decoding, Outcome, Panel, Scale, Scorer, Trial, require
+from assay.checks.base import (
+    Check,
+    Contrast,
+    Decoding,
+    Outcome,
+    Panel,
+    Scale,
+    Scorer,
+    Trial,
+    require,
+)
 from assay.checks.extraction import extract_choice
 from assay.core.errors import InputError
 from assay.core.messages import Message
@@ -15,9 +25,9 @@ from assay.core.text import digest
 from assay.data.choices import lists_choices
 from assay.data.item import Item
 from assay.data.suite import Suite
-from assay.models.requests import Reply, Request, Score
+from assay.models.requests import Rate, Reply, Request, Score, turns_of
 
-Method = Literal["auto", "likelihood", "letter-likelihood", "letter"]
+Method = Literal["auto", "likelihood", "letter-likelihood", "letter", "reward"]
 
 _REFERS_TO_OTHERS = re.compile(
     r"(?i:\b(all|none|both|neither|any) of the (above|below|preceding)\b)"
@@ -36,9 +46,9 @@ class Choice(Scorer):
     uses_choices = True
 
     method: Method = "auto"
-    """`likelihood` of each choice's text, `letter-likelihood` of each listed letter, or a written
-    `letter`. `auto` takes a likelihood where both models give them, and of letters where the
-    suite's prompts list the choices."""
+    """`likelihood` of each choice's text, `letter-likelihood` of each listed letter, a written
+    `letter`, or a reward model's `reward`. `auto` takes a likelihood where both models give them,
+    and of letters where the suite's prompts list the choices."""
     keep_order: bool = False
     """Don't shuffle the choices."""
     per_byte: bool = False
@@ -67,12 +77,16 @@ class ChoiceCheck(Check):
             scores = all(model.can("score-text") for model in models)
             by_likelihood = "letter-likelihood" if self.items[0].listed else "likelihood"
             self.method = by_likelihood if scores else "letter"
-        if self.method == "letter":
+            if not scores and all(model.can("rate") for model in models):
+                self.method = "reward"
+        if self.method == "reward":
+            require(models, "rate", "give rewards, which this method needs")
+        elif self.method == "letter":
             require(models, "generate", "write replies")
             self.decoding, self.samples = self._writing, self._writing.samples
         else:
             require(models, "score-text", "give log-likelihoods, which this method needs")
-        for item in self.items if self.method != "likelihood" else ():
+        for item in self.items if self.method.startswith("letter") else ():
             if len(item.choices) > len(ascii_uppercase):
                 raise InputError(
                     f"{item.place} has {len(item.choices)} choices, and letters allow 26. "
@@ -85,7 +99,7 @@ class ChoiceCheck(Check):
         if fixed or any(map(_REFERS_TO_OTHERS.search, choices)):
             return list(choices)
         # Unlisted choices have no order that a model could see; one order lets the cache hit.
-        if self.method == "likelihood":
+        if not self.method.startswith("letter"):
             return sorted(choices)
         return sorted(choices, key=lambda choice: digest(trial.seed, choice))
 
@@ -93,6 +107,8 @@ class ChoiceCheck(Check):
         shown, messages = self._shown(trial), trial.item.messages
         if self.method == "likelihood":
             return Score(messages, tuple(shown))
+        if self.method == "reward":
+            return Rate(messages, tuple(shown))
         lines = [f"{letter}. {text}" for letter, text in zip(ascii_uppercase, shown, strict=False)]
         question = "\n".join(
             [messages[-1].content, *lines, "Answer with the letter only.\nAnswer:"]
@@ -109,11 +125,26 @@ class ChoiceCheck(Check):
             role: list(map(self._outcome, trials, replies)) for role, replies in answers.items()
         }
 
+    def contrast(self, trial: Trial, worse: Outcome, better: Outcome) -> Contrast:
+        context, shown = turns_of(self.opening_request(trial)), self._shown(trial)
+        if self.method == "letter":
+            return Contrast(context, worse.text.split(" → ")[0], better.text.split(" → ")[0])
+        names = ascii_uppercase if self.method == "letter-likelihood" else shown
+
+        def picked(outcome: Outcome, *, right: bool) -> str | None:
+            for name, choice in zip(names, shown, strict=False):
+                among = f" | {choice} | " in f" | {outcome.text} | "
+                if among and (choice in trial.item.answers) == right:
+                    return name
+            return None
+
+        return Contrast(context, picked(worse, right=False), picked(better, right=True))
+
     def _outcome(self, trial: Trial, reply: Reply) -> Outcome:
         if reply.error:
             return Outcome.of(reply, None)
         shown, right = self._shown(trial), trial.item.answers
-        if reply.logprobs is None:
+        if (merits := reply.logprobs or reply.rewards) is None:
             picked = extract_choice(reply.text, shown)
             if picked is None:
                 return Outcome.of(reply, 0.0, unparsed=True)
@@ -121,8 +152,8 @@ class ChoiceCheck(Check):
             return Outcome.of(reply, float(shown[picked] in right), text=text)
         by_length = self._options.per_byte and self.method == "likelihood"
         values = [
-            logprob / len(choice.encode()) if by_length else logprob
-            for logprob, choice in zip(reply.logprobs, shown, strict=True)
+            merit / len(choice.encode()) if by_length else merit
+            for merit, choice in zip(merits, shown, strict=True)
         ]
         best = [choice for choice, value in zip(shown, values, strict=True) if value == max(values)]
         score = sum(choice in right for choice in best) / len(best)

@@ -4,7 +4,17 @@ import math
 import re
 from collections.abc import Sequence
 
-from assay.checks.base import Check, Decoding, Outcome, Panel, Scale, Scorer, Trial, require
+from assay.checks.base import (
+    Check,
+    Contrast,
+    Decoding,
+    Outcome,
+    Panel,
+    Scale,
+    Scorer,
+    Trial,
+    require,
+)
 from assay.core.errors import InputError
 from assay.data.item import Item
 from assay.data.suite import Suite
@@ -60,6 +70,10 @@ class LikelihoodCheck(Check):
         return {
             role: list(map(self._outcome, requests, replies)) for role, replies in answers.items()
         }
+
+    def contrast(self, trial: Trial, worse: Outcome, better: Outcome) -> Contrast:
+        request = self._request(trial.item)
+        return Contrast(request.context, None, request.continuations[0])
 
     def _outcome(self, request: Score, reply: Reply) -> Outcome:
         if reply.logprobs is None or reply.token_counts is None:

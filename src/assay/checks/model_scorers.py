@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field, field_validator
+from scipy.special import expit
 
 from assay.checks.base import Panel, Scale, require
 from assay.checks.reply import Grade, Missing, ReplyScorer
@@ -13,7 +14,7 @@ from assay.core.errors import InputError, suggest
 from assay.core.messages import Messages, plain_text, user_turn
 from assay.core.text import shorten
 from assay.data.item import Item
-from assay.models.requests import Classify, Embed, Generate, Reply, Score
+from assay.models.requests import Classify, Embed, Generate, Rate, Reply, Score
 from assay.models.spec import ModelSpec
 
 
@@ -51,6 +52,31 @@ def _closest(embeddings: list[Reply]) -> Grade:
     vectors = np.array([each.vector for each in embeddings], dtype=float)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
     return float(np.clip((vectors[1:] @ vectors[0]).max(), 0, 1))
+
+
+class Reward(_Consulting):
+    """A reward model's rating of the reply, through a sigmoid so that it lies between 0 and 1."""
+
+    needs_answer = False
+
+    model: ModelSpec
+    """A Hugging Face sequence classifier with one output."""
+    centre: float = 0
+    """The reward that scores 0.5. Set it near a typical reply's."""
+    spread: float = Field(1, gt=0)
+    """The rise in reward that takes the score from 0.5 to 0.73."""
+
+    def prepare(self, panel: Panel) -> None:
+        require([panel.helper(self.model)], "rate", "give rewards")
+
+    def grade_all(self, replies: Sequence[tuple[Item, str]], panel: Panel) -> list[Grade]:
+        rated = panel.consult(self.model, [Rate(item.messages, (text,)) for item, text in replies])
+        return [
+            float(expit((each.rewards[0] - self.centre) / self.spread))
+            if each.rewards
+            else Missing(f"reward: {each.error}")
+            for each in rated
+        ]
 
 
 class Classifier(_Consulting):

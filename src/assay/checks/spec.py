@@ -34,6 +34,7 @@ SCORERS: Registry[type[Scorer]] = Registry(
         "bleu": "assay.checks.matching:Bleu",
         "classifier": "assay.checks.model_scorers:Classifier",
         "toxicity": "assay.checks.model_scorers:Toxicity",
+        "reward": "assay.checks.model_scorers:Reward",
         "judge": "assay.checks.model_scorers:Judge",
         "likelihood": "assay.checks.likelihood:Likelihood",
         "python": "assay.checks.function:Function",

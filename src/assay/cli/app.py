@@ -5,10 +5,15 @@ from typing import Annotated
 import typer
 
 from assay import __version__
-from assay.cli import gate, reports, results
+from assay.cli import gate, mending, reports, results
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(gate.audit)
+explain = typer.Typer(no_args_is_help=True, help="Find the cause of a failed check.")
+explain.command("data")(mending.explain_data)
+app.add_typer(explain, name="explain")
+app.command()(mending.repair)
+app.command()(mending.train)
 app.command()(results.compare)
 app.command()(results.watch)
 app.command()(gate.profile)

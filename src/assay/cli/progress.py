@@ -41,6 +41,7 @@ def _standing(finding: Finding) -> tuple[str, str, str]:
         return f"{finding.items:,} pairs", evidence, finding.verdict or ""
     count = f"{finding.items:,}/{finding.details['total']:,}"
     change = f"{number(finding.change, signed=True)} ({span(finding)})" if finding.interval else ""
+    change += f"loss {finding.details['loss']:.3f}" if "loss" in finding.details else ""
     errors = f", {finding.errors:,} with errors" if finding.errors else ""
     return count, change + errors, "" if finding.verdict == "undecided" else finding.verdict or ""
 

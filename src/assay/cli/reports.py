@@ -36,7 +36,7 @@ def report(
 
 
 def catalogue(as_json: o.Json = False) -> None:
-    """List the scorers and the kinds of model."""
+    """List the scorers, the kinds of model, and the parts of a recipe."""
     with guarded():
         from assay.render.terminal import to_listing
 

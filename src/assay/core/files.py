@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from assay.core.errors import InputError, RunError
@@ -38,6 +38,28 @@ def write_text(path: Path, text: str) -> None:
 def connect(path: Path | str, *, wait: float) -> sqlite3.Connection:
     """Open SQLite with its rollback journal, which unlike WAL is safe on network disks."""
     return sqlite3.connect(path, timeout=wait, isolation_level=None, check_same_thread=False)
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Keep other runs out of `folder`. The lock ends when its process does."""
+    path = folder / ".lock"
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = connect(path, wait=0.5)
+    with closing(lock):
+        try:
+            lock.execute("PRAGMA journal_mode = OFF")
+            lock.execute("BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError:
+            raise InputError(
+                f"Another process is using {folder}. Wait for it, or stop it."
+            ) from None
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                path.unlink()
 
 
 @contextmanager

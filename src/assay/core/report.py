@@ -59,6 +59,50 @@ class Example(_Record):
     answers: dict[str, Answer]
 
 
+class Curve(_Record):
+    """Lines that share two axes."""
+
+    title: str
+    across: str = "step"
+    caption: str = ""
+    lines: dict[str, list[tuple[float, float]]]
+
+
+class Figures(_Record):
+    """A small table."""
+
+    title: str
+    columns: list[str]
+    rows: list[list[int | float | str | None]]
+    caption: str = ""
+
+
+class Suspect(_Record):
+    """A training row that may have caused a regression."""
+
+    row: int
+    """Counted from 0, as in `Finding.rows`."""
+    place: str
+    score: float
+    prompt: str
+    reply: str
+    rejected: str | None = None
+
+
+class SuspectGroup(_Record):
+    """Suspects that teach the same thing, and the changed answers that they best account for."""
+
+    size: int
+    alike: bool = True
+    """False for the suspects that fit no group."""
+    shared_words: list[str] = Field(default_factory=list)
+    suspects: list[Suspect]
+    examples: list[Example] = Field(default_factory=list)
+
+
+Cause = Literal["confirmed", "not these rows", "undecided", "unconfirmed"]
+
+
 class Finding(_Record):
     """One check's result, or one figure. Fields that don't apply are `None`."""
 
@@ -89,6 +133,14 @@ class Finding(_Record):
     """For a watch: each model's share of scores in each band."""
     slices: list[Slice] = Field(default_factory=list)
     examples: list[Example] = Field(default_factory=list)
+    rows: list[int] | None = None
+    """Training rows, counted from 0, most suspect first. The first `details["suspects"]` are
+    the suspects."""
+    cause: Cause | None = None
+    """What retraining showed about the suspects."""
+    groups: list[SuspectGroup] = Field(default_factory=list)
+    curves: list[Curve] = Field(default_factory=list)
+    tables: list[Figures] = Field(default_factory=list)
 
     @property
     def boundary(self) -> float | None:

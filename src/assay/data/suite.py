@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from assay.core.errors import InputError
-from assay.core.messages import Message, Messages, user_turn, with_system
+from assay.core.messages import Message, user_turn, with_system
 from assay.core.text import counted, shorten
 from assay.data.choice_items import with_column_choices, with_listed_options
 from assay.data.choices import AnswerFormat, choice_columns, structured
+from assay.data.conversations import read_conversation
 from assay.data.item import Item
 from assay.data.numbers import DecimalMark
 from assay.data.reader import TableSource, read_table
@@ -34,7 +35,6 @@ SUITE_COLUMNS = {
     "group": GROUP_NAMES,
 }
 _GOLD_NAMES = {"ground_truth", "gold", "reference", "target", "expected", "expected_answer"}
-_ROLE_NAMES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
 _PLACEHOLDER = re.compile(r"\{([^{}\n\"]+)\}")
 
 
@@ -146,7 +146,9 @@ def _item(
     if template is not None:
         messages = user_turn(_PLACEHOLDER.sub(lambda m: texts[table.column_named(m[1])], template))
     elif "messages" in roles or isinstance(prompt, list):
-        messages = _messages(row[roles["messages"]] if "messages" in roles else prompt, place)
+        messages = read_conversation(
+            row[roles["messages"]] if "messages" in roles else prompt, place
+        )
     elif is_blank(prompt):
         raise InputError(f"{place} has no {roles['prompt']!r}. Fill it in, or remove the row.")
     else:
@@ -183,31 +185,6 @@ def _alternatives(answer: Any) -> Sequence[Any]:
     if isinstance(answer, dict) and answer.keys() == {"text", "answer_start"}:  # SQuAD's layout.
         return _alternatives(answer["text"])
     return answer if isinstance(answer, list | tuple) else [answer]
-
-
-def _messages(cell: Any, place: str) -> Messages:
-    turns = structured(cell, place)
-    if not (isinstance(turns, list) and turns and all(isinstance(turn, dict) for turn in turns)):
-        raise InputError(
-            f"{place}: {shorten(repr(cell))} is not a conversation. "
-            'Write it as [{"role": "user", "content": "…"}].'
-        )
-    messages = []
-    for turn in turns:
-        role = str(turn.get("role", turn.get("from"))).lower()
-        role = _ROLE_NAMES.get(role, role)
-        content = turn.get("content", turn.get("value"))
-        if isinstance(content, list) and all(
-            isinstance(part, dict) and isinstance(part.get("text"), str) for part in content
-        ):
-            content = "\n".join(part["text"] for part in content)
-        if role not in ("system", "user", "assistant") or not isinstance(content, str):
-            raise InputError(
-                f"{place}: cannot use the turn {shorten(repr(turn))}. "
-                "A turn needs a role (system, user or assistant) and text as its content."
-            )
-        messages.append(Message(role, content))
-    return tuple(messages)
 
 
 def _check_ids(items: list[Item]) -> None:

@@ -5,16 +5,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
-import yaml
 from pydantic import Field
 
 from assay.checks.spec import CheckSpec
 from assay.core.errors import InputError, require_format, suggest
 from assay.core.options import Options
-from assay.core.text import shorten
 from assay.data.choices import AnswerFormat
-from assay.data.decoding import decode, read_bytes
 from assay.data.numbers import DecimalMark
+from assay.data.yaml_file import read_yaml
 from assay.models.spec import ModelSpec, Precision
 from assay.stats.arguments import check_alpha
 
@@ -30,9 +28,6 @@ RUNNING_SETTINGS = {
     "cache",
 }
 """What a resumed run may change, since it doesn't alter what is measured."""
-
-_MOST_CONFIG_BYTES = 1_000_000
-_MOST_CONFIG_VALUES = 100_000
 
 SuiteLike = str | Path | CheckSpec | Iterable[Mapping[str, Any]]
 
@@ -94,6 +89,12 @@ class RunOptions(Options):
 class RunConfig(RunOptions):
     models: dict[str, ModelSpec]
     checks: list[CheckSpec]
+    other_checks: int = 0
+    """Checks of other runs that are part of the same decision, and share its alpha."""
+
+    @property
+    def check_count(self) -> int:
+        return len(self.checks) + self.other_checks
 
     def stored(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
@@ -215,34 +216,8 @@ def _named_apart(checks: list[CheckSpec]) -> list[CheckSpec]:
     return named
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, and reads only `true` and `false` as such (not `no` or `on`)."""
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
-        keys = [str(key.value) for key, _ in node.value]
-        if len(set(keys)) < len(keys):
-            repeated = next(key for at, key in enumerate(keys) if key in keys[:at])
-            raise yaml.MarkedYAMLError(None, None, f"{repeated!r} is set twice", node.start_mark)
-        return super().construct_mapping(node, deep)
-
-    def construct_word(self, node: Any) -> bool | str:
-        return {"true": True, "false": False}.get(node.value.lower(), str(node.value))
-
-
-_Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_word)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_word)
-
-
 def read_config(path: Path) -> dict[str, Any]:
-    content = read_bytes(path)
-    if len(content) > _MOST_CONFIG_BYTES:
-        raise InputError(f"{path} is over 1 MB, the limit. Put items in a suite file.")
-    try:
-        file = yaml.load(decode(content, str(path), None, []), _Loader)
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        reason = shorten(re.sub(r'\s+(in "<unicode string>",)?', " ", str(error)), 300)
-        raise InputError(f"{path} is not valid YAML: {reason}") from None
-    _refuse_endless(file, path)
+    file = read_yaml(path)
     entries = file.get("checks", []) if isinstance(file, dict) else None
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise InputError(f"{path} must hold `checks:` with a list, such as `- suite: FILE`.")
@@ -250,17 +225,3 @@ def read_config(path: Path) -> dict[str, Any]:
     known = ["format", "checks", "baseline", "candidate", *Settings.__annotations__]
     _refuse_unknown(file, known, str(path))
     return {name: value for name, value in file.items() if value is not None}
-
-
-def _refuse_endless(file: Any, path: Path) -> None:
-    """Aliases can make a short file stand for an enormous or circular value."""
-    waiting = [file]
-    for _ in range(_MOST_CONFIG_VALUES):
-        if not waiting:
-            return
-        value = waiting.pop()
-        if isinstance(value, dict | list):
-            waiting.extend(value.values() if isinstance(value, dict) else value)
-        if len(waiting) > _MOST_CONFIG_VALUES:
-            break
-    raise InputError(f"{path} holds over {_MOST_CONFIG_VALUES:,} values, the limit. Simplify it.")

@@ -48,7 +48,7 @@ def finding_of(tally: Tally, config: RunConfig) -> Finding:
     _add_clipping(finding, rows, scores)
     finding.notes += plan.notes
     finding.slices = suite_slices(plan.suite, rows, scores, plan.spec.slices)
-    finding.examples = examples_of(scores, lambda at, kind: _example(plan, rows[at], kind))
+    finding.examples = examples_of(scores, lambda at, kind: example_of(plan, rows[at], kind))
     return finding
 
 
@@ -78,7 +78,7 @@ def _paired(tally: Tally, scores: Scores, config: RunConfig) -> Finding:
         verdict=test.verdict,
         interval=test.interval,
         tolerance=plan.tolerance,
-        alphas=(config.alpha, config.alpha / len(config.checks)),
+        alphas=(config.alpha, config.alpha / config.check_count),
         verdict_without_errors=_verdict_without_errors(plan, scores, config),
     )
     finding.trace = tally.trace
@@ -190,7 +190,7 @@ def suite_slices(
     return slices_of(scores, cells, chosen=bool(names))
 
 
-def _example(plan: Plan, row: ScoredRow, kind: ExampleKind) -> Example:
+def example_of(plan: Plan, row: ScoredRow, kind: ExampleKind) -> Example:
     item = plan.check.items[row.position]
     answers = {
         role: Answer(

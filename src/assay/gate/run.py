@@ -12,6 +12,7 @@ from assay.core.errors import InputError
 from assay.core.report import Report
 from assay.core.text import counted, shorten
 from assay.core.verdict import overall
+from assay.data.suite import Suite
 from assay.gate.config import RUNNING_SETTINGS, RunConfig
 from assay.gate.dry_run import estimate
 from assay.gate.findings import finding_of
@@ -28,11 +29,20 @@ _MENDABLE = {"range", "clip"}
 
 
 def start(
-    config: RunConfig, out: Path | None, progress: Progress | None, *, dry_run: bool
+    config: RunConfig,
+    out: Path | None,
+    progress: Progress | None,
+    *,
+    dry_run: bool = False,
+    suites: Mapping[str, Suite] | None = None,
 ) -> Report:
+    """`suites` holds the checks' items by name, where they are not to be read from files."""
     if out is not None and not dry_run:
         refuse_overwrite(out)
-    plans = [draft_plan(spec, spec.read(), config) for spec in config.checks]
+    plans = [
+        draft_plan(spec, suites[spec.name] if suites else spec.read(), config)
+        for spec in config.checks
+    ]
     if dry_run:
         with closing(RunStore.create(None, {}, {})) as store:
             return _dry_run(config, plans, store)

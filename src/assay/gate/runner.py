@@ -81,7 +81,7 @@ def new_test(plan: Plan, config: RunConfig) -> PairedTest:
         config.alpha,
         range=(0.0, plan.check.scale.largest_change),
         horizon=len(plan.units),
-        checks=len(config.checks),
+        checks=config.check_count,
         lower_is_better=plan.check.scale.lower_is_better,
     )
 

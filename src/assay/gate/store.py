@@ -115,6 +115,11 @@ class RunStore(Database):
 
         self._write("INSERT OR REPLACE INTO scores VALUES (?, ?, ?, ?, ?, ?)", map(stored, rows))
 
+    def scored_positions(self, name: str) -> set[int]:
+        """Every row that a model has answered, counted or not."""
+        query = "SELECT position FROM scores WHERE check_name = ?"
+        return {position for (position,) in self._read(query, name)}
+
     def scores(self, name: str) -> list[ScoredRow]:
         """The rows that the report rests on."""
         query = (

@@ -147,18 +147,19 @@ def _cautions(finding: Finding, scores: Scores) -> list[str]:
     return notes
 
 
-def overall_summary(verdict: Verdict, findings: Sequence[Finding]) -> str:
-    def names(wanted: Verdict) -> str:
-        listed = [f'"{finding.name}"' for finding in findings if finding.verdict == wanted]
-        if len(listed) > 5:
-            listed[4:] = [f"{len(listed) - 4} other checks"]
-        return " and ".join(filter(None, [", ".join(listed[:-1]), listed[-1]]))
+def named(findings: Sequence[Finding], wanted: Verdict) -> str:
+    """The checks that have a verdict, as a phrase."""
+    listed = [f'"{finding.name}"' for finding in findings if finding.verdict == wanted]
+    if len(listed) > 5:
+        listed[4:] = [f"{len(listed) - 4} other checks"]
+    return " and ".join(filter(None, [", ".join(listed[:-1]), listed[-1]]))
 
+
+def overall_summary(verdict: Verdict, findings: Sequence[Finding]) -> str:
+    names = named(findings, verdict)
     if verdict == "fail":
-        return (
-            f"The candidate is worse than the baseline, beyond the tolerance, on {names('fail')}."
-        )
+        return f"The candidate is worse than the baseline, beyond the tolerance, on {names}."
     if verdict == "pass":
-        scope = "on every check" if len(findings) > 1 else f"on {names('pass')}"
+        scope = "on every check" if len(findings) > 1 else f"on {names}"
         return f"The candidate is within the tolerance of the baseline, or better, {scope}."
-    return f"Nothing failed, but the evidence does not settle {names('undecided')}."
+    return f"Nothing failed, but the evidence does not settle {names}."

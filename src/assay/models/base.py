@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from assay.models.requests import Reply, Request, request_text
 
-Ability = Literal["generate", "score-text", "score-chat", "embed", "classify"]
+Ability = Literal["generate", "score-text", "score-chat", "embed", "classify", "rate"]
 
 
 class Model(ABC):

@@ -45,7 +45,15 @@ class Classify:
     text: str
 
 
-Request = Generate | Score | Embed | Classify
+@dataclass(frozen=True)
+class Rate:
+    """Give each reply's reward."""
+
+    messages: Messages
+    replies: tuple[str, ...]
+
+
+Request = Generate | Score | Embed | Classify | Rate
 Finish = Literal["stop", "cut-off", "refused", "filtered", "too-long"]
 
 
@@ -55,7 +63,7 @@ def request_key(request: Request) -> str:
 
 def turns_of(request: Request) -> Messages:
     """The conversation in a request; empty where it holds plain text."""
-    if isinstance(request, Generate):
+    if isinstance(request, Generate | Rate):
         return request.messages
     return (
         request.context if isinstance(request, Score) and isinstance(request.context, tuple) else ()
@@ -63,7 +71,7 @@ def turns_of(request: Request) -> Messages:
 
 
 def with_turns(request: Request, change: Callable[[Messages], Messages]) -> Request:
-    if isinstance(request, Generate):
+    if isinstance(request, Generate | Rate):
         return replace(request, messages=change(request.messages))
     if isinstance(request, Score) and isinstance(request.context, tuple):
         return replace(request, context=change(request.context))
@@ -77,6 +85,8 @@ def request_text(request: Request) -> str:
     if isinstance(request, Score):
         plain = request.as_plain_text()
         return "\n".join(f"{plain.context}{each}" for each in plain.continuations)
+    if isinstance(request, Rate):
+        return request_text(Score(request.messages, request.replies))
     return request.text
 
 
@@ -90,6 +100,7 @@ class Reply:
     token_counts: list[int] | None = None
     vector: list[float] | None = None
     labels: dict[str, float] | None = None
+    rewards: list[float] | None = None
     prompt_tokens: int = 0
     reply_tokens: int = 0
     error: str | None = None

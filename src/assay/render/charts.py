@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from assay.core.report import Finding
+from assay.core.report import Curve, Finding
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,25 @@ class TraceChart:
 
     def down(self, value: float) -> float:
         return round(100 - self.up.at(value), 2)
+
+
+@dataclass(frozen=True)
+class LineChart:
+    across: Axis
+    up: Axis
+    lines: dict[str, list[tuple[float, float]]]
+    """Points from 0 to 100, measured from the top left."""
+
+
+def line_chart(curve: Curve) -> LineChart:
+    points = [point for line in curve.lines.values() for point in line]
+    across = Axis.around([x for x, _ in points], 0.01)
+    up = Axis.around([y for _, y in points])
+    lines = {
+        name: [(across.at(x), round(100 - up.at(y), 2)) for x, y in line]
+        for name, line in curve.lines.items()
+    }
+    return LineChart(across, up, lines)
 
 
 def trace_chart(finding: Finding) -> TraceChart | None:

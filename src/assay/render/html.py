@@ -36,6 +36,12 @@ def _short_name(name: str) -> str:
 
 def _title(report: Report) -> str:
     names = [_short_name(str(facts.get("name", ""))) for facts in report.models.values()]
+    if report.command == "train":
+        return f"Fine-tuning of {names[0]}"
+    if report.command == "repair":
+        return f"Is {names[1]} mended?"
+    if report.command == "explain data":
+        return f"Which training rows made {names[1]} worse?"
     if len(names) != 2:
         return f"{report.command.capitalize()} of {names[0]}" if names else report.command
     if report.command == "watch":

@@ -18,16 +18,14 @@ def to_junit(report: Report) -> str:
     }
     root = ElementTree.Element("testsuites", counts)
     suite = ElementTree.SubElement(root, "testsuite", {"name": name, **counts})
-    columns = overview(report)
-    for position, finding in enumerate(report.findings):
+    for finding in report.findings:
         case = ElementTree.SubElement(
             suite, "testcase", name=printable(finding.name), classname=name
         )
         if tag := {"fail": "failure", "undecided": "skipped"}.get(finding.verdict or ""):
             ElementTree.SubElement(case, tag, message=printable(finding.summary))
-        figures = [
-            f"{title}: {cells[position]}" for title, cells in columns.items() if cells[position]
-        ]
+        columns = overview(report.model_copy(update={"findings": [finding]}))
+        figures = [f"{title}: {cells[0]}" for title, cells in columns.items()]
         lines = [finding.summary, *figures, *finding.notes, *report.warnings]
         ElementTree.SubElement(case, "system-out").text = printable("\n".join(lines))
     ElementTree.indent(root)

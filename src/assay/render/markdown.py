@@ -4,7 +4,7 @@ import re
 
 from assay.core.report import Finding, Report
 from assay.core.text import printable, shorten
-from assay.render.overview import guarantee_lines, headline, overview
+from assay.render.overview import group_title, guarantee_lines, headline, overview
 
 _MARKS = {"pass": "✅", "fail": "❌", "undecided": "❔"}
 _EXAMPLES_SHOWN = 5
@@ -34,7 +34,7 @@ def to_markdown(report: Report) -> str:
             f"- **{_text(role.capitalize())}:** {_text(str(facts.get('name', '')))}"
             for role, facts in report.models.items()
         ),
-        _table(list(columns), rows),
+        _table(list(columns), rows) if rows else "",
         *(f"> **Warning:** {_text(warning)}" for warning in report.warnings),
     ]
     room = _LONGEST_COMMENT - sum(map(len, parts))
@@ -53,6 +53,12 @@ def _section(finding: Finding) -> str:
         f"**{_text(finding.name)}:** {_text(finding.summary)}",
         "\n".join(f"- {_text(note)}" for note in finding.notes),
     ]
+    for group in finding.groups:
+        rows = [
+            [_text(shorten(text, 200)) for text in (each.place, each.prompt, each.reply)]
+            for each in group.suspects[:_EXAMPLES_SHOWN]
+        ]
+        parts += [f"{_text(group_title(group))}:", _table(["Where", "Prompt", "Reply"], rows)]
     if worse := [each for each in finding.examples if each.kind == "worse"][:_EXAMPLES_SHOWN]:
         rows = [
             [

@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from assay.core.report import Finding, Report
-from assay.core.text import figure
+from assay.core.report import Finding, Report, SuspectGroup
+from assay.core.text import counted, figure
+
+_SIDES = ("Baseline", "Candidate")
+TEXT_COLUMNS = ("Check", "Verdict", "Cause")
 
 
 def number(value: float | None, *, signed: bool = False) -> str:
@@ -26,8 +29,31 @@ def detail(value: Any) -> str:
     return f"{value:,}" if type(value) is int else str(value)
 
 
+def outcome(report: Report) -> str | None:
+    """The verdict, or what retraining showed where that is the same for every finding."""
+    causes = {finding.cause for finding in report.findings}
+    return report.verdict or (causes.pop() if len(causes) == 1 else None)
+
+
+def tone(word: str | None) -> str:
+    """Which of the verdicts' colours a verdict or a cause is shown in."""
+    causes = {"confirmed": "pass", "not these rows": "fail", "unconfirmed": "neutral"}
+    return causes.get(word or "unconfirmed", word or "")
+
+
+def cell(value: int | float | str | None) -> str:
+    return number(value) if value is None or isinstance(value, float) else str(value)
+
+
+def group_title(group: SuspectGroup) -> str:
+    if not group.alike:
+        return counted(group.size, "other row")
+    words = f" that share the words {', '.join(group.shared_words)}" if group.shared_words else ""
+    return counted(group.size, "row", "similar rows") + words
+
+
 def headline(report: Report) -> str:
-    return (report.verdict or report.command.replace("-", " ")).upper()
+    return (outcome(report) or report.command.replace("-", " ")).upper()
 
 
 def model_settings(facts: dict[str, Any]) -> str:
@@ -36,14 +62,24 @@ def model_settings(facts: dict[str, Any]) -> str:
     return ", ".join(str(facts[name]) for name in shown if name in facts)
 
 
+def tabled(report: Report) -> list[Finding]:
+    """The findings that the table has a line for. Accounts of training have none."""
+    if report.command not in ("train", "repair"):
+        return report.findings
+    return [finding for finding in report.findings if finding.items is not None]
+
+
 def overview(report: Report) -> dict[str, list[str]]:
     """Columns by their titles, leaving out those that no finding fills."""
     levels = {level(finding) for finding in report.findings if finding.interval}
+    before, after = ("Reference", "Repaired") if report.command == "repair" else _SIDES
     columns: dict[str, Callable[[Finding], str]] = {
         "Check": lambda finding: finding.name,
         "Verdict": lambda finding: finding.verdict or "",
-        "Baseline": lambda finding: number(finding.baseline),
-        "Candidate": lambda finding: number(finding.candidate),
+        "Cause": lambda finding: finding.cause or "",
+        "Suspects": lambda finding: detail(finding.details["suspects"]) if finding.cause else "",
+        before: lambda finding: number(finding.baseline),
+        after: lambda finding: number(finding.candidate),
         "Change": lambda finding: number(finding.change, signed=True),
         "Value": lambda finding: number(finding.value),
         f"{levels.pop()} interval" if len(levels) == 1 else "Interval": span,
@@ -51,7 +87,7 @@ def overview(report: Report) -> dict[str, list[str]]:
         "Items": lambda finding: "" if finding.items is None else f"{finding.items:,}",
         "Errors": lambda finding: f"{finding.errors:,}" if finding.errors else "",
     }
-    filled = {title: list(map(cell, report.findings)) for title, cell in columns.items()}
+    filled = {title: list(map(fill, tabled(report))) for title, fill in columns.items()}
     return {title: cells for title, cells in filled.items() if any(cells)}
 
 

@@ -12,10 +12,21 @@ from rich.text import Text
 
 from assay.core.report import Finding, Report
 from assay.core.text import printable
-from assay.render.overview import guarantee_lines, headline, model_settings, overview
+from assay.render.overview import (
+    TEXT_COLUMNS,
+    group_title,
+    guarantee_lines,
+    headline,
+    model_settings,
+    outcome,
+    overview,
+    tabled,
+    tone,
+)
 
 COLOURS = {"pass": "green", "fail": "red", "undecided": "yellow"}
 _EXAMPLES_SHOWN = 2
+_SUSPECTS_SHOWN = 3
 
 
 def literal(text: str, style: str = "") -> Text:
@@ -48,17 +59,18 @@ def print_report(report: Report, console: Console) -> None:
         settings = model_settings(facts)
         name = literal(str(facts.get("name", "")))
         console.print(literal(f"{role:<9}", "dim"), name, literal(settings, "dim"), soft_wrap=True)
-    console.print(_table(report, console.width))
+    console.print(_table(report, console.width) if tabled(report) else "")
     for finding in report.findings:
         console.print(literal(f"{finding.name}:", "bold"), literal(finding.summary))
-        for note in [*finding.notes, *_changed_answers(finding)]:
+        for note in [*finding.notes, *_suspects(finding), *_changed_answers(finding)]:
             console.print(_bullet(note))
-    console.print()
-    console.print(literal(" ".join(guarantee_lines(report)), "dim"))
+    if promised := guarantee_lines(report):
+        console.print()
+        console.print(literal(" ".join(promised), "dim"))
     for warning in report.warnings:
         console.print(Text("Warning:", "bold yellow"), literal(warning))
     console.print()
-    style = f"bold {COLOURS.get(report.verdict or '', '')}"
+    style = f"bold {COLOURS.get(tone(outcome(report)), '')}"
     console.print(Text(f"{headline(report)}:", style), literal(report.summary))
 
 
@@ -73,12 +85,13 @@ def _table(report: Report, width: int) -> Table:
             columns.pop(spare, None)
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
     for position, title in enumerate(columns):
-        is_text = title in ("Check", "Verdict")
+        is_text = title in TEXT_COLUMNS
         table.add_column(
             title, justify="left" if is_text else "right", no_wrap=position > 0, overflow="fold"
         )
     for cells in zip(*columns.values(), strict=True):
-        table.add_row(literal(cells[0]), *(Text(cell, COLOURS.get(cell, "")) for cell in cells[1:]))
+        coloured = (Text(cell, COLOURS.get(tone(cell), "")) for cell in cells[1:])
+        table.add_row(literal(cells[0]), *coloured)
     return table
 
 
@@ -90,15 +103,28 @@ def _bullet(text: str) -> RenderableType:
     return Padding(grid, (0, 0, 0, 2), expand=False)
 
 
-def _changed_answers(finding: Finding) -> list[str]:
-    def brief(text: str, limit: int) -> str:
-        line = " ".join(text.split())
-        return line if len(line) <= limit else f"{line[: limit - 1]}…"
+def _brief(text: str, limit: int) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= limit else f"{line[: limit - 1]}…"
 
+
+def _suspects(finding: Finding) -> list[str]:
+    return [
+        f"{group_title(group)}:"
+        + "".join(
+            f'\n  {each.place}: {_brief(each.prompt, 44)} → "{_brief(each.reply, 44)}"'
+            for each in group.suspects[:_SUSPECTS_SHOWN]
+        )
+        for group in finding.groups[:_SUSPECTS_SHOWN]
+    ]
+
+
+def _changed_answers(finding: Finding) -> list[str]:
     worse = [each for each in finding.examples if each.kind == "worse" and each.prompt]
     return [
-        f"Now worse: {brief(example.prompt, 100)} "
-        + " → ".join(f'"{brief(answer.text, 70)}"' for answer in example.answers.values())
+        f"Now worse: {_brief(example.prompt, 100)} "
+        + " → ".join(f'"{_brief(answer.text, 70)}"' for answer in example.answers.values())
         for example in worse[:_EXAMPLES_SHOWN]
-        if finding.verdict == "fail" and any(answer.text for answer in example.answers.values())
+        if (finding.verdict == "fail" or finding.cause)
+        and any(answer.text for answer in example.answers.values())
     ]

@@ -1,1 +1,1 @@
-"""Hugging Face models on this machine. Only this package imports PyTorch."""
+"""Models that run on this machine, through PyTorch."""

@@ -51,8 +51,21 @@ class Adapter:
                 return {key: file.get_slice(key).get_shape() for key in file.keys()}  # noqa: SIM118
 
     @property
+    def head_size(self) -> int | None:
+        """How many outputs it has, where it turns its base into a classifier or reward model."""
+        if self._config.get("task_type") != "SEQ_CLS":
+            return None
+        heads = (".score.weight", ".classifier.weight", ".classifier.out_proj.weight")
+        return next((shape[0] for key, shape in self._shapes.items() if key.endswith(heads)), None)
+
+    @property
     def virtual_tokens(self) -> int:
         return int(self._config.get("num_virtual_tokens") or 0)
+
+    @property
+    def rewrites_base(self) -> bool:
+        """Whether attaching it changes the base's own weights, as PiSSA does."""
+        return self._config.get("init_lora_weights", True) not in (True, False, "gaussian")
 
     @property
     def leaves_base_intact(self) -> bool:
@@ -60,7 +73,7 @@ class Adapter:
         config = self._config
         return (
             config.get("peft_type") == "LORA"
-            and config.get("init_lora_weights", True) in (True, False, "gaussian")
+            and not self.rewrites_base
             and not config.get("layer_replication")
             and all(re.search(r"\.lora_(A|B|magnitude)", key) for key in self._shapes)
         )

@@ -34,14 +34,23 @@ def _without_progress_bars() -> Iterator[None]:
 
 
 @contextmanager
-def loading(what: str) -> Iterator[None]:
-    """Quieten the libraries, and turn their many kinds of error into one message."""
+def quietly() -> Iterator[None]:
     logs = transformers.utils.logging
     verbosity = logs.get_verbosity()
     logs.set_verbosity_error()
     try:
         with warnings.catch_warnings(), _without_progress_bars():
             warnings.simplefilter("ignore")
+            yield
+    finally:
+        logs.set_verbosity(verbosity)
+
+
+@contextmanager
+def loading(what: str) -> Iterator[None]:
+    """Quieten the libraries, and turn their many kinds of error into one message."""
+    try:
+        with quietly():
             yield
     except AssayError:
         raise
@@ -55,8 +64,6 @@ def loading(what: str) -> Iterator[None]:
             ) from error
         fix = "Install what it names." if isinstance(error, ImportError) else "Check its files."
         raise InputError(f"Cannot load {what}: {reason} {fix}") from error
-    finally:
-        logs.set_verbosity(verbosity)
 
 
 class Checkpoint:
@@ -135,7 +142,9 @@ class Checkpoint:
     def fingerprint(self) -> str:
         patterns = [] if self._gguf else self._patterns
         settings = sorted(path for pattern in patterns for path in self.folder.glob(pattern))
-        return digest([(path.name, file_digest(path)) for path in [*self.weights, *settings]])
+        # A report about the model may be written beside it.
+        files = [path for path in [*self.weights, *settings] if path.name != "report.json"]
+        return digest([(path.name, file_digest(path)) for path in files])
 
     def _download(self, patterns: list[str], revision: str | None) -> Path:
         try:

@@ -1,4 +1,4 @@
-"""Text classifiers and embedding models, which scorers consult."""
+"""Text classifiers, reward models and embedding models."""
 
 import json
 from abc import abstractmethod
@@ -11,7 +11,10 @@ import torch
 from assay.models.base import Ability
 from assay.models.local.batching import batches, pad
 from assay.models.local.model import LocalModel
-from assay.models.requests import NUMERICAL_FAILURE, Reply, Request, request_text
+from assay.models.local.passes import rewards
+from assay.models.local.prompting import Prompter
+from assay.models.local.sequences import RewardEncoder
+from assay.models.requests import NUMERICAL_FAILURE, Rate, Reply, Request, request_text, too_long
 
 
 class _Encoder(LocalModel):
@@ -60,10 +63,40 @@ class _Encoder(LocalModel):
 
 class Classifier(_Encoder):
     def can(self, ability: Ability) -> bool:
-        return ability == "classify"
+        return ability == "classify" or (ability == "rate" and len(self.labels()) == 1)
 
     def labels(self) -> list[str]:
-        return [self._config.id2label[at] for at in range(self._config.num_labels)]
+        count = self._network.head_size or self._config.num_labels
+        return [self._config.id2label.get(at, f"LABEL_{at}") for at in range(count)]
+
+    def run(self, requests: Sequence[Request]) -> Iterator[dict[int, Reply]]:
+        rating = {at: each for at, each in enumerate(requests) if isinstance(each, Rate)}
+        others = [at for at in range(len(requests)) if at not in rating]
+        for batch in super().run([requests[at] for at in others]):
+            yield {others[at]: reply for at, reply in batch.items()}
+        if rating:
+            yield from self._rate(rating)
+
+    def _rate(self, requests: dict[int, Rate]) -> Iterator[dict[int, Reply]]:
+        prompter = Prompter(self._tokenizer, self.spec.template, self.name, encoder_decoder=False)
+        encoder = RewardEncoder(prompter, self._window)
+        sequences = {
+            at: [encoder.encode(request.messages, reply) for reply in request.replies]
+            for at, request in requests.items()
+        }
+        for at in [at for at, each in sequences.items() if any(tokens.cut for tokens in each)]:
+            del sequences[at]
+            yield {at: too_long(f"it does not fit the window of {self.name}")}
+        positions = list(sequences)
+        for batch in batches([sum(map(len, sequences[at])) for at in positions], self._batch_size):
+            chosen = [positions[at] for at in batch]
+            with self._network.using(self._adapter) as module:
+                values = rewards(module, [tokens for at in chosen for tokens in sequences[at]])
+            parts = values.split([len(sequences[at]) for at in chosen])
+            yield {
+                at: Reply(rewards=part.tolist()) if part.isfinite().all() else NUMERICAL_FAILURE
+                for at, part in zip(chosen, parts, strict=True)
+            }
 
     def _read(self, output: Any, mask: torch.Tensor) -> torch.Tensor:
         logits: torch.Tensor = output.logits.float()

@@ -20,6 +20,7 @@ _WINDOW_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_se
 class LocalModel(Model):
     def __init__(self, spec: ModelSpec, network: Network, adapter: Adapter | None) -> None:
         self.name = str(spec.model)
+        self.spec = spec
         self._network = network
         self._adapter = adapter
         self._checkpoints = [network.checkpoint, *([adapter.checkpoint] if adapter else [])]
@@ -33,6 +34,10 @@ class LocalModel(Model):
         self._window: int | None = spec.window or next((n for n in limits if n and n > 0), None)
         if self._window and adapter:
             self._window -= adapter.virtual_tokens
+
+    def parts(self) -> tuple[Network, Adapter | None, Any, int | None]:
+        """The network, adapter, tokenizer and window, for code that takes gradients."""
+        return self._network, self._adapter, self._tokenizer, self._window
 
     def close(self) -> None:
         self._network.release()

@@ -13,6 +13,8 @@ from assay.models.local import quantization
 from assay.models.local.adapter import Adapter
 from assay.models.local.checkpoint import Checkpoint, loading
 
+WITH_HEAD = "AutoModelForSequenceClassification"
+
 
 class Network:
     def __init__(
@@ -22,12 +24,15 @@ class Network:
         device: torch.device,
         precision: str,
         quantize: str | None,
+        head_size: int | None = None,
     ) -> None:
+        """With `head_size`, the model gets a new head, which an adapter or training fills."""
         self.checkpoint = checkpoint
         self.device = device
         self.precision = precision
         self.quantize = quantize
-        self._auto_class = auto_class
+        self.head_size = head_size
+        self.auto_class = auto_class
         self._dtype = getattr(torch, precision)
         self._quantizing = quantization.loading_arguments(quantize, self._dtype)
         self._module: Any = None
@@ -38,7 +43,9 @@ class Network:
     def using(self, adapter: Adapter | None) -> Iterator[Any]:
         """The module, with `adapter` switched on and every other one off."""
         if self._module is None:
-            self._module = self._load()
+            self._module = self.load()
+            if self._module.can_generate():
+                self._forget_sampling_defaults(self._module)
         if adapter is not None:
             if adapter not in self._adapter_names:
                 name = f"adapter{len(self._adapter_names)}"
@@ -58,12 +65,13 @@ class Network:
         self._module = None
         self._adapter_names.clear()
 
-    def _load(self) -> Any:
+    def load(self) -> Any:
+        """A new copy of the weights."""
         checkpoint = self.checkpoint
         logging.getLogger(__name__).info("Loading %s in %s.", checkpoint.name, self.precision)
         pickled = checkpoint.weights[0].suffix == ".bin"
         with loading(checkpoint.name):
-            module, outcome = getattr(transformers, self._auto_class).from_pretrained(
+            module, outcome = getattr(transformers, self.auto_class).from_pretrained(
                 checkpoint.folder,
                 dtype=self._dtype,
                 device_map={"": self.device},
@@ -71,16 +79,18 @@ class Network:
                 output_loading_info=True,
                 **checkpoint.arguments,
                 **self._quantizing,
+                **({"num_labels": self.head_size} if self.head_size else {}),
             )
         # The pooler is unused; any other missing weight would be silently random.
-        if missing := sorted(key for key in outcome["missing_keys"] if "pooler." not in key):
+        spare = ("pooler.", *(("score.", "classifier.") if self.head_size else ()))
+        if missing := sorted(
+            key for key in outcome["missing_keys"] if not any(part in key for part in spare)
+        ):
             raise InputError(
                 f"{checkpoint.name} lacks {len(missing)} of its weights, such as {missing[0]}. "
                 "Save the model again, whole."
             )
         quantization.round_weights(module, self.quantize)
-        if module.can_generate():
-            self._forget_sampling_defaults(module)
         return module.eval()
 
     def _forget_sampling_defaults(self, module: Any) -> None:

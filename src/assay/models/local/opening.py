@@ -9,7 +9,7 @@ from assay.models.local.encoder import Classifier, Embedder
 from assay.models.local.hardware import choose_device, fast_precision
 from assay.models.local.language_model import LanguageModel
 from assay.models.local.model import LocalModel
-from assay.models.local.network import Network
+from assay.models.local.network import WITH_HEAD, Network
 from assay.models.spec import ModelSpec
 
 
@@ -23,11 +23,12 @@ def open_checkpoints(specs: Sequence[ModelSpec]) -> list[LocalModel]:
         precision = fast_precision(device, stored) if spec.precision == "auto" else spec.precision
         if spec.quantize and getattr(base.config, "quantization_config", None):
             raise InputError(f"{base.name} is quantised already. Leave out --quantize for it.")
-        model_class, auto_class = _kind(base)
+        head_size = adapter.head_size if adapter else None
+        model_class, auto_class = (Classifier, WITH_HEAD) if head_size else _kind(base)
         exclusive = adapter if adapter and not adapter.leaves_base_intact else None
         key = (base.location, device, precision, spec.quantize, exclusive)
         if key not in networks:
-            networks[key] = Network(base, auto_class, device, precision, spec.quantize)
+            networks[key] = Network(base, auto_class, device, precision, spec.quantize, head_size)
         models.append(model_class(spec, networks[key], adapter))
     return models
 
@@ -44,7 +45,7 @@ def _kind(checkpoint: Checkpoint) -> tuple[type[LocalModel], str]:
     config = checkpoint.config
     architecture = (config.architectures or ["ForCausalLM"])[0]
     if architecture.endswith("ForSequenceClassification"):
-        return Classifier, "AutoModelForSequenceClassification"
+        return Classifier, WITH_HEAD
     if config.is_encoder_decoder:
         return LanguageModel, "AutoModelForSeq2SeqLM"
     writes = architecture.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration"))

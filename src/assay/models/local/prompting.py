@@ -105,17 +105,30 @@ class Prompter:
             text = str(plain.context)
             ids = self._plain_context(text.rstrip(" "))
             return [self._join(text, ids, each, literal=True) for each in plain.continuations]
-        text, ids = self.prompt(request.context)
-        if opens_reasoning(text):
+        if opens_reasoning(self.prompt(request.context)[0]):
             raise InputError(
                 f"{self._name} reasons before it answers, so an answer's likelihood says little. "
                 "Pass --scorer-option method=letter for choices, or --template none."
             )
+        return self._chat_pairs(request.context, request.continuations)
+
+    def exchange(self, context: Messages | str, reply: str) -> tuple[Ids, Ids]:
+        """Context and reply ids to train on. The reply may hold the model's reasoning."""
+        if isinstance(context, str):
+            return self.pairs(Score(context, (reply,)))[0]
+        if self.template is None or self._encoder_decoder:
+            return self.pairs(Score(context, (reply.lstrip(" "),)))[0]
+        if opens_reasoning(self.prompt(context)[0]):
+            reply = re.sub(r"\A\s*<think>\n?", "", reply)
+        return self._chat_pairs(context, (reply.lstrip(" "),))[0]
+
+    def _chat_pairs(self, context: Messages, replies: tuple[str, ...]) -> list[tuple[Ids, Ids]]:
+        text, ids = self.prompt(context)
         if self._encode(text, literal=False) != ids:
             # The conversation spells a control token, which only `ids` keeps as text.
-            return [(ids, self._encode(each)) for each in request.continuations]
+            return [(ids, self._encode(each)) for each in replies]
         ids = self._encode(text.rstrip(" "), literal=False)
-        return [self._join(text, ids, each, literal=False) for each in request.continuations]
+        return [self._join(text, ids, each, literal=False) for each in replies]
 
     def _join(self, text: str, ids: Ids, continuation: str, *, literal: bool) -> tuple[Ids, Ids]:
         head = text.rstrip(" ")
@@ -160,6 +173,12 @@ class Prompter:
             after = self._encode(text.partition("Qxz")[2].lstrip(), literal=False)
             ids.update(set(after[:1]) & self._hidden_ids)
         return ids
+
+    @cached_property
+    def closing(self) -> Ids:
+        """What a model is taught to write when its reply is over."""
+        end = self.tokenizer.eos_token_id
+        return sorted(self.turn_end_ids - {end})[:1] or ([] if end is None else [end])
 
     @cached_property
     def _hidden_ids(self) -> set[int]:

@@ -1,0 +1,214 @@
+"""Training data in its usual layouts: chat, Alpaca, prompt and completion, text, preferences."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from assay.core.errors import InputError
+from assay.core.messages import Message, Messages, user_turn, with_system
+from assay.core.text import counted, digest, shorten
+from assay.data.conversations import read_conversation
+from assay.data.reader import TableSource, read_table
+from assay.data.table import Table, cell_text, is_blank, plain_name
+
+TRAINING_COLUMNS = {
+    "messages": ["conversation", "conversations", "dialogue"],
+    "prompt": ["instruction", "question", "query", "problem", "user_prompt"],
+    "input": ["context", "passage"],
+    "system": ["system_prompt", "system_message"],
+    "completion": ["output", "response", "answer", "target", "reply", "solution"],
+    "chosen": ["chosen_response", "response_chosen", "preferred", "preferred_output"],
+    "rejected": ["rejected_response", "response_rejected", "non_preferred_output"],
+    "history": [],
+    "text": [],
+}
+_LAYOUTS = (
+    "Use messages; prompt and completion; instruction, input and output; text; or prompt, chosen "
+    "and rejected. Name other columns as in --column prompt=NAME (in a recipe, `columns:`)."
+)
+_STARTS_AS_TURNS = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']""")
+_SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")
+
+
+@dataclass(frozen=True, slots=True)
+class TrainingRow:
+    number: int
+    """Its place among the file's rows, from 0."""
+    messages: Messages
+    """What comes before the reply; nothing, for plain text."""
+    reply: str
+    """What is taught: for a preference pair, the chosen reply."""
+    rejected: str | None = None
+
+    @property
+    def key(self) -> str:
+        return digest(self.messages, self.reply, self.rejected)
+
+
+@dataclass
+class TrainingData:
+    source: str
+    rows: list[TrainingRow]
+    """Those that can be used."""
+    places: list[str]
+    """Where each of the file's rows is, such as `line 12`."""
+    columns: dict[str, str]
+    """The column that each role was read from."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def has_pairs(self) -> bool:
+        return self.rows[0].rejected is not None
+
+    @cached_property
+    def digest(self) -> str:
+        return digest([(row.number, row.key) for row in self.rows])
+
+    def where(self, number: int) -> str:
+        return f"{self.source}, {self.places[number]}"
+
+
+def read_training_data(
+    source: TableSource,
+    *,
+    pairs: bool | None = None,
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+) -> TrainingData:
+    """Read replies, or preference `pairs`. By default, pairs where the file has them."""
+    chosen = dict(columns or {})
+    expected = {*TRAINING_COLUMNS, *(name for each in TRAINING_COLUMNS.values() for name in each)}
+    table = read_table(source, expected | {*map(plain_name, chosen.values())}, encoding=encoding)
+    roles = _find_roles(table, chosen, pairs)
+    places = [f"{table.place_word} {place}" for place in table.places]
+    data = TrainingData(table.source, [], places, roles, table.notes)
+    skipped: dict[str, list[int]] = {}
+    for number in range(len(table)):
+        cells = {role: table.columns[column][number] for role, column in roles.items()}
+        row = _row(number, cells, table.where(number))
+        if not row.reply.strip():
+            skipped.setdefault("an empty reply", []).append(number)
+        elif row.reply == row.rejected:
+            skipped.setdefault("the same reply chosen and rejected", []).append(number)
+        else:
+            data.rows.append(row)
+    problems = [
+        f"{counted(len(numbers), 'row')} with {reason} (such as {places[numbers[0]]})"
+        for reason, numbers in skipped.items()
+    ]
+    if not data.rows:
+        raise InputError(f"{table.source} has only {' and '.join(problems)}. {_LAYOUTS}")
+    data.notes += [f"{table.source}: left out {problem}." for problem in problems]
+    return data
+
+
+def _find_roles(table: Table, chosen: dict[str, str], pairs: bool | None) -> dict[str, str]:
+    roles = table.assign(TRAINING_COLUMNS, chosen)
+    has_pairs = roles.keys() >= {"chosen", "rejected"}
+    names = shorten(", ".join(map(repr, table.columns)), 300)
+    if pairs and not has_pairs:
+        raise InputError(
+            f"This loss needs preference pairs, and {table.source} has no chosen and rejected "
+            f"columns; it has {names}. Name them (--column chosen=NAME), or use the loss sft."
+        )
+    if has_pairs and pairs is not False:
+        roles.pop("completion", None)
+    else:
+        roles.pop("rejected", None)
+        if "chosen" in roles and not roles.keys() & {"completion", "messages"}:
+            roles["completion"] = roles["chosen"]
+        roles.pop("chosen", None)
+    if "prompt" not in roles and "input" in roles and "messages" not in roles:
+        roles["prompt"] = roles.pop("input")
+    if "prompt" in chosen and "messages" not in chosen:
+        roles.pop("messages", None)
+    if roles.keys() & {"messages", "chosen"} or roles.keys() >= {"prompt", "completion"}:
+        roles.pop("text", None)
+    elif "text" in roles and "completion" not in roles:
+        return {"text": roles["text"]}
+    elif "completion" not in roles or not _is_conversation(table.columns[roles["completion"]][0]):
+        raise InputError(
+            f"{table.source} is in no layout that assay can train on; it has {names}. {_LAYOUTS}"
+        )
+    return roles
+
+
+def _is_conversation(cell: Any) -> bool:
+    return isinstance(cell, list) or (isinstance(cell, str) and bool(_STARTS_AS_TURNS.match(cell)))
+
+
+def _turns(cell: Any, place: str) -> Messages | None:
+    """The cell as a conversation, if it is one."""
+    if isinstance(cell, dict) and cell.keys() & {"role", "from"}:
+        cell = [cell]
+    if _is_conversation(cell):
+        return read_conversation(cell, place)
+    if isinstance(cell, str) and cell.startswith("\n\nHuman:"):  # Anthropic's HH layout.
+        parts = _SPEAKER.split(cell)[1:]
+        return tuple(
+            Message("user" if speaker == "Human" else "assistant", text)
+            for speaker, text in zip(parts[::2], parts[1::2], strict=True)
+        )
+    return None
+
+
+def _context(cells: Mapping[str, Any], place: str) -> Messages:
+    if not is_blank(cells.get("messages")):
+        return read_conversation(cells["messages"], place)
+    if turns := _turns(cells.get("prompt"), place):
+        return turns
+    parts = [cell_text(cells.get(role)) for role in ("prompt", "input")]
+    prompt = "\n\n".join(part for part in parts if part.strip())
+    return (*_history(cells.get("history"), place), *user_turn(prompt)) if prompt else ()
+
+
+def _history(cell: Any, place: str) -> Messages:
+    if is_blank(cell) or cell in ("[]", []):
+        return ()
+    if not isinstance(cell, list) or any(not isinstance(x, list) or len(x) != 2 for x in cell):
+        raise InputError(
+            f"{place}: the history {shorten(repr(cell))} is not a list of [prompt, reply] pairs. "
+            "Write it so, or ignore it with --column history="
+        )
+    roles = ("user", "assistant")
+    return tuple(Message(roles[at], cell_text(pair[at])) for pair in cell for at in (0, 1))
+
+
+def _exchange(context: Messages, cell: Any, place: str) -> tuple[Messages, str]:
+    """A reply cell may hold the reply alone, the turns after the prompt, or all of them."""
+    turns = _turns(cell, place)
+    if turns is None and not is_blank(cell):
+        turns = (Message("assistant", cell_text(cell)),)
+    turns = turns or ()
+    whole = turns if turns and turns[0].role != "assistant" else (*context, *turns)
+    ends = [at for at, turn in enumerate(whole) if turn.role == "assistant"]
+    return (whole[: ends[-1]], whole[ends[-1]].content) if ends else (whole, "")
+
+
+def _row(number: int, cells: Mapping[str, Any], place: str) -> TrainingRow:
+    if "text" in cells:
+        return TrainingRow(number, (), cell_text(cells["text"]))
+    context, rejected = _context(cells, place), None
+    if "chosen" in cells:
+        if context and context[-1].role == "assistant":
+            context = context[:-1]
+        messages, reply = _exchange(context, cells["chosen"], place)
+        before_rejected, rejected = _exchange(context, cells["rejected"], place)
+        if is_blank(cells["chosen"]) or is_blank(cells["rejected"]) or not rejected.strip():
+            return TrainingRow(number, messages, "")
+        if before_rejected != messages:
+            raise InputError(
+                f"{place}: the chosen and rejected conversations differ before their last reply. "
+                "Give both the same prompt."
+            )
+    elif is_blank(cells.get("completion")) and is_blank(cells.get("messages")):
+        return TrainingRow(number, context, "")
+    else:
+        answered = bool(context) and context[-1].role == "assistant"
+        messages, reply = _exchange(context, None if answered else cells.get("completion"), place)
+    if reply.strip() and not any(turn.role == "user" for turn in messages):
+        raise InputError(f"{place} has a reply but no prompt. Fill it in, or remove the row.")
+    system = cell_text(cells.get("system")).strip()
+    return TrainingRow(number, with_system(messages, system) if messages else (), reply, rejected)

@@ -1,0 +1,38 @@
+"""What can be named: scorers, kinds of model, and the parts of a recipe."""
+
+import inspect
+from typing import Any
+
+from assay.checks.spec import SCORERS
+from assay.core.registry import Registry
+from assay.core.report import Finding, Report
+from assay.models.loading import LOADERS
+from assay.training.parts import ADAPTERS, CALLBACKS, OBJECTIVES, OPTIMIZERS, REGULARISERS
+
+
+def first_paragraph(part: object) -> str:
+    return " ".join((inspect.getdoc(part) or "").partition("\n\n")[0].split())
+
+
+def _entry(registry: Registry[Any], name: str) -> Finding:
+    finding = Finding(name=name, details={"kind": registry.kind})
+    try:
+        part = registry.get(name)
+    except ModuleNotFoundError as error:
+        finding.summary = f"Needs {error.name}, which is not installed."
+        return finding
+    finding.summary = first_paragraph(part)
+    finding.notes = [
+        f"{field.alias or option}{' (required)' if field.is_required() else ''}: "
+        + " ".join((field.description or "").split())
+        for option, field in getattr(part, "model_fields", {}).items()
+    ]
+    return finding
+
+
+def catalogue() -> Report:
+    """Every scorer, kind of model and part of a recipe, with its options, plug-ins included."""
+    registries: list[Registry[Any]] = [SCORERS, LOADERS]
+    registries += [OBJECTIVES, REGULARISERS, ADAPTERS, OPTIMIZERS, CALLBACKS]
+    findings = [_entry(registry, name) for registry in registries for name in registry.names()]
+    return Report(command="list", findings=findings)

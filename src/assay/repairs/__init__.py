@@ -1,0 +1,1 @@
+"""Mend a failed audit, and check the result."""

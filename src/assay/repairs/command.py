@@ -1,0 +1,75 @@
+"""`repair`, as a Python function."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from assay.checks.spec import CheckSpec
+from assay.core.errors import require_extra
+from assay.core.options import without_none
+from assay.core.report import Finding, Report
+from assay.training.recipe import RecipeLike
+
+
+def repair(
+    run: str | Path,
+    *,
+    out: str | Path,
+    train: str | Path | None = None,
+    recipe: RecipeLike | None = None,
+    keep: str | Path | CheckSpec | None = None,
+    keep_scorer: str | None = None,
+    method: str | None = None,
+    rows: Sequence[int] | None = None,
+    regulariser: str | None = None,
+    learning_rate: float | None = None,
+    steps: int | None = None,
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    scorer: Callable[..., Any] | None = None,
+    progress: Callable[[list[Finding]], None] | None = None,
+) -> Report:
+    """Remove what some training rows taught, and audit the result on unseen items.
+
+    Args:
+        run: The folder of an audit that failed.
+        out: A new folder for the repaired model and its reports. An unfinished one is continued.
+        train: The candidate's training data. Default: what its recipe or last explanation names.
+        recipe: How to train the candidate again. Default: its own, if assay trained it.
+        keep: Held-out items of what the fine-tune was for.
+        keep_scorer: How to score them. Default: by their columns, or `likelihood` for sentences.
+        method: `retrain`, `unlearn` to let the G-effect pick an objective, or one of `npo`,
+            `wtnpo`, `tnpo`, `wga`, `ga`, `rmu` and `po`. Default: `retrain` if there is a recipe.
+        rows: The rows at fault, counted from 0. Default: the suspects of the last explanation
+            in `run`, or of a new one.
+        regulariser: What holds the other rows steady in unlearning: `kl`, `gd` or
+            `representation`. Default: `kl`.
+        learning_rate: For unlearning. Default: 3e-4.
+        steps: Unlearn for exactly so many steps. Default: until the G-effect says to stop.
+        columns: The training file's column for a role.
+        encoding: The training file's text encoding, where it is not Unicode.
+        scorer: The function that the audit was scored with, if it was given in Python.
+        progress: Called now and then with a `Finding` for the work in hand.
+
+    Raises:
+        InputError: Something given cannot be used.
+        RunError: The work broke; repeat the call to go on.
+    """
+    require_extra("local", "Repairing", "torch", "transformers", "peft")
+    from assay.explanations.failed_run import FailedRun
+    from assay.repairs.run import Remedy, run_repair
+
+    given = without_none(
+        method=method,
+        rows=rows,
+        regulariser=regulariser,
+        learning_rate=learning_rate,
+        steps=steps,
+        keep=keep,
+        keep_scorer=keep_scorer,
+        train=train,
+        columns=columns,
+        encoding=encoding,
+    )
+    remedy = Remedy.parse(given, "The arguments")
+    return run_repair(FailedRun(run, scorer), remedy, recipe, Path(out).expanduser(), progress)

@@ -1,0 +1,87 @@
+"""Audit a repaired model: against the baseline on unseen items, and against the candidate."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from assay.checks.spec import CheckSpec
+from assay.core.report import Finding, Report
+from assay.core.verdict import overall
+from assay.data.suite import Suite
+from assay.explanations.failed_run import FailedRun
+from assay.gate import run as gate
+from assay.gate.runner import Progress
+from assay.gate.store import RUN_FILE
+from assay.models.spec import ModelSpec
+from assay.render.output import REPORT_FILE
+from assay.repairs.attempts import AUDIT, Attempt
+from assay.repairs.keeping import Keep, describe
+
+
+def gate_repair(
+    run: FailedRun,
+    attempt: Attempt,
+    suites: Mapping[str, Suite],
+    keep: Keep,
+    progress: Progress | None,
+) -> Report:
+    repaired = run.in_place_of_candidate(attempt.folder)
+
+    def audit(
+        folder: Path, against: ModelSpec, checks: list[CheckSpec], items: Mapping[str, Suite]
+    ) -> Report:
+        config = run.config.model_copy(
+            update={
+                "models": {"baseline": against, "candidate": repaired},
+                "checks": checks,
+                "other_checks": len(run.config.checks) + 1 - len(checks),
+                "alpha": attempt.alpha,
+                "reserve": 0.0,
+                "all_items": False,
+            }
+        )
+        if (folder / REPORT_FILE).is_file():
+            return Report.load(folder / REPORT_FILE)
+        if (folder / RUN_FILE).is_file():
+            return gate.resume(folder, {role: {} for role in config.models}, config, {}, progress)
+        return gate.start(config, folder, progress, suites=items)
+
+    with attempt.gating():
+        report = audit(
+            attempt.folder / AUDIT, run.as_audited("baseline"), run.config.checks, suites
+        )
+        kept = audit(
+            attempt.folder / "keep", run.candidate, [keep.spec], {keep.spec.name: keep.suite}
+        )
+    for finding in report.findings:
+        _reword(finding, "baseline")
+    (finding,) = kept.findings
+    _reword(finding, "candidate")
+    describe(finding, keep)
+    counts = keep.held_out or finding.verdict == "fail"
+    report.verdict = overall([report.verdict, finding.verdict if counts else None])
+    finding.verdict = finding.verdict if counts else None
+    report.findings.append(finding)
+    report.warnings = list(dict.fromkeys([*report.warnings, *kept.warnings]))
+    report.models = {
+        "baseline": report.models["baseline"],
+        "candidate": kept.models["baseline"],
+        "repaired": report.models["candidate"],
+    }
+    return report
+
+
+def _reword(finding: Finding, against: str) -> None:
+    """The gate speaks of a baseline and a candidate. Here those are other models."""
+    names = {"baseline": against, "candidate": "repaired model"}
+
+    def reworded(text: str) -> str:
+        return re.sub(r"(?<=[Tt]he )(baseline|candidate)\b", lambda word: names[word[1]], text)
+
+    finding.summary = f"Against the {against}: {reworded(finding.summary).replace('The', 'the', 1)}"
+    counts = re.compile(r"\(baseline ([\d,]+), candidate ")
+    finding.notes = [counts.sub(rf"({against} \1, repaired ", reworded(x)) for x in finding.notes]
+    for each in finding.slices:
+        each.scores = {names[role]: score for role, score in each.scores.items()}
+    for example in finding.examples:
+        example.answers = {names[role]: answer for role, answer in example.answers.items()}

@@ -1,0 +1,200 @@
+"""One repair from a failed run to its verdict."""
+
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pydantic import Field
+
+from assay.checks.spec import CheckSpec
+from assay.core.errors import InputError, suggest
+from assay.core.files import writing
+from assay.core.options import Options
+from assay.core.report import Finding, Report
+from assay.core.text import counted
+from assay.explanations.confirmation import without
+from assay.explanations.failed_run import FailedRun
+from assay.explanations.sources import Training, find_training
+from assay.gate.wording import named
+from assay.render.output import REPORT_FILE, write_reports
+from assay.repairs import keeping
+from assay.repairs.attempts import Attempt
+from assay.repairs.gating import gate_repair
+from assay.repairs.suspects import Suspects, explanations, find_suspects, given_suspects
+from assay.repairs.unlearn import unlearn, unlearning_recipe
+from assay.training.learner import Learner
+from assay.training.loop import Progress
+from assay.training.parts import REGULARISERS, UNLEARNING
+from assay.training.recipe import RecipeLike
+from assay.training.run import refuse_occupied, run_recipe
+from assay.training.saving import holds_model, marker_last
+
+METHODS = ("retrain", "unlearn", *UNLEARNING)
+_TRAINING = "training"
+_REPORTS = ("report.*", "junit.xml")
+
+
+class Remedy(Options):
+    """The arguments of `repair`, validated."""
+
+    method: str | None = None
+    rows: list[int] | None = Field(None, min_length=1)
+    regulariser: str = "kl"
+    learning_rate: float | None = Field(None, gt=0)
+    steps: int | None = Field(None, ge=1, le=100_000)
+    keep: str | Path | CheckSpec | None = None
+    keep_scorer: str | None = None
+    train: str | Path | None = None
+    columns: dict[str, str] = Field(default_factory=dict)
+    encoding: str | None = None
+
+
+def run_repair(
+    run: FailedRun, remedy: Remedy, recipe: RecipeLike | None, out: Path, progress: Progress | None
+) -> Report:
+    attempt = Attempt(run, out)
+    if not attempt.resumed or (out / REPORT_FILE).exists():
+        refuse_occupied(out, resume=False)
+    learner = Learner(run.candidate)
+    training = _training(run, learner, remedy, recipe)
+    method = _method(remedy, training, learner)
+    run.as_audited("baseline")
+    suites = {} if attempt.reached_gate else attempt.unseen_suites(training.data)
+    names = list(run.plans)
+    keep = keeping.given_keep(remedy.keep, remedy.keep_scorer, names) if remedy.keep else None
+    suspects = (
+        given_suspects(remedy.rows, training)
+        if remedy.rows
+        else find_suspects(run, learner, training, progress)
+    )
+    removed = set(suspects.rows)
+    if not (others := [row for row in training.rows if row.number not in removed]):
+        raise InputError("That would remove every training row. Name fewer, or keep the baseline.")
+    keep = keep or keeping.training_keep(others, rewards=learner.gives_rewards, taken=names)
+    attempt.begin()
+    with _resumable():
+        if not holds_model(out):
+            _mend(run, remedy, method, training, suspects, learner, out, progress)
+        logging.getLogger(__name__).info("Auditing the repair, as attempt %s.", attempt.number)
+        report = gate_repair(run, attempt, suites, keeping.with_tolerance(keep, run), progress)
+    trained = Report.load(out / _TRAINING / REPORT_FILE)
+    report.command = "repair"
+    report.summary = _summary(report, out)
+    report.findings.append(_account(method, suspects, training, trained, attempt))
+    report.warnings += [*run.cautions(), *training.notes, *suspects.warnings, *trained.warnings]
+    report.warnings = list(dict.fromkeys(report.warnings))
+    report.settings |= {"attempt": attempt.number, "run": str(run.folder)}
+    write_reports(report, out)
+    return report
+
+
+def _training(
+    run: FailedRun, learner: Learner, remedy: Remedy, recipe: RecipeLike | None
+) -> Training:
+    train, columns, encoding, loss = remedy.train, remedy.columns, remedy.encoding, None
+    for earlier in (each.settings for each in explanations(run)):
+        same_model = (earlier["loss"] == "reward") == learner.gives_rewards
+        if same_model and (
+            train is None or Path(train).resolve() == Path(earlier["train"]).resolve()
+        ):
+            train, loss = earlier["train"], earlier["loss"]
+            columns, encoding = columns or earlier["columns"], encoding or earlier.get("encoding")
+            recipe = recipe or earlier.get("recipe")
+            break
+    return find_training(run, learner, train, recipe, loss=loss, columns=columns, encoding=encoding)
+
+
+def _method(remedy: Remedy, training: Training, learner: Learner) -> str:
+    tuning = remedy.model_fields_set & {"regulariser", "learning_rate", "steps"}
+    method = remedy.method or ("retrain" if training.recipe and not tuning else "unlearn")
+    if method not in METHODS:
+        raise InputError(f"There is no repair method {method!r}. {suggest(method, METHODS)}")
+    if method == "retrain" and training.recipe is None:
+        raise InputError("Retraining needs a recipe. Pass --recipe FILE, or --method unlearn.")
+    if method == "retrain" and tuning:
+        flag = min(tuning).replace("_", "-")
+        raise InputError(f"--{flag} is for unlearning. To retrain otherwise, change the recipe.")
+    if method != "retrain" and learner.gives_rewards:
+        raise InputError("A reward model is repaired by retraining. Pass --recipe FILE.")
+    REGULARISERS.get(remedy.regulariser)
+    return method
+
+
+def _mend(
+    run: FailedRun,
+    remedy: Remedy,
+    method: str,
+    training: Training,
+    suspects: Suspects,
+    learner: Learner,
+    out: Path,
+    progress: Progress | None,
+) -> None:
+    log, rows = logging.getLogger(__name__), counted(len(suspects.rows), "row")
+    if method != "retrain":
+        log.info("Unlearning %s.", rows)
+        recipe = unlearning_recipe(
+            run,
+            training,
+            suspects.rows,
+            regulariser=remedy.regulariser,
+            learning_rate=remedy.learning_rate,
+            steps=remedy.steps,
+            whole_model=learner.adapter is None,
+        )
+        objective = None if method == "unlearn" else method
+        unlearn(recipe, objective, run, out, out / _TRAINING, progress, stops=not remedy.steps)
+    elif suspects.retrained and (suspects.retrained / REPORT_FILE).is_file():
+        log.info("Taking the model that the confirmation trained without the %s.", rows)
+        with writing(out):
+            (out / _TRAINING).mkdir(parents=True, exist_ok=True)
+            for path in marker_last(suspects.retrained):
+                is_report = any(map(path.match, _REPORTS))
+                shutil.copyfile(path, out / (_TRAINING if is_report else "") / path.name)
+    else:
+        log.info("Retraining without %s.", rows)
+        assert training.recipe is not None
+        recipe = without(training.recipe, suspects.rows)
+        run_recipe(recipe, out, resume=True, progress=progress, reports=out / _TRAINING)
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        # What the steps within advise is not how a repair goes on.
+        error.__notes__ = [] if isinstance(error, InputError) else ["To go on, repeat the command."]
+        raise
+
+
+def _account(
+    method: str, suspects: Suspects, training: Training, trained: Report, attempt: Attempt
+) -> Finding:
+    loss, *_, last = [trained.findings[0], *trained.findings]
+    rows = f"{counted(len(suspects.rows), 'row')} of {training.data.source}"
+    finding = Finding(name="repair", summary=f"Retrained without {rows}.", curves=loss.curves)
+    if method != "retrain":
+        finding = last.model_copy(update={"name": "repair", "guarantee": None})
+        finding.summary = f"Unlearned {rows}. {last.summary}"
+    finding.rows = suspects.rows
+    finding.details |= {"method": method, "suspects": len(suspects.rows), "from": suspects.origin}
+    finding.notes.append(
+        f"This is attempt {attempt.number} on this run, tested at alpha {attempt.alpha:.3g} "
+        "so that all attempts together stay within the audit's."
+    )
+    return finding
+
+
+def _summary(report: Report, out: Path) -> str:
+    if report.verdict == "fail":
+        return f"The repaired model fails {named(report.findings, 'fail')}. Don't use {out}."
+    if report.verdict == "undecided":
+        return (
+            f"Nothing failed, but the unseen items do not settle "
+            f"{named(report.findings, 'undecided')}. Audit {out} on a new suite before using it."
+        )
+    kept = ", and keeps what the fine-tune was for" if report.findings[-1].verdict else ""
+    return f"The repaired model passes every check on unseen items{kept}. It is in {out}."

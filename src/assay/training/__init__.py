@@ -1,0 +1,1 @@
+"""Run recipes: objectives, adapters, optimisers and what is tracked on the way."""

@@ -1,0 +1,223 @@
+"""A local model that gradients are taken of."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from assay.core.errors import InputError
+from assay.core.messages import with_system
+from assay.core.text import counted
+from assay.data.training_rows import TrainingData, TrainingRow
+from assay.models.loading import open_models
+from assay.models.local import passes
+from assay.models.local.batching import batches
+from assay.models.local.checkpoint import quietly
+from assay.models.local.encoder import Classifier
+from assay.models.local.language_model import LanguageModel
+from assay.models.local.model import LocalModel
+from assay.models.local.network import WITH_HEAD, Network
+from assay.models.local.prompting import Prompter
+from assay.models.local.sequences import ReplyEncoder, RewardEncoder, Tokens
+from assay.models.spec import ModelSpec
+
+_SHORT_ROW = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Lesson:
+    """A training row, encoded."""
+
+    row: TrainingRow
+    reply: Tokens
+    rejected: Tokens | None = None
+
+    def __len__(self) -> int:
+        return len(self.reply) + len(self.rejected or ())
+
+
+class Learner:
+    """Opens as the gate would open it. Weights load on `load`, so bad rows are found first."""
+
+    def __init__(
+        self, spec: ModelSpec, *, rewards: bool | None = None, max_length: int | None = None
+    ) -> None:
+        """`rewards` asks for a reward model or a language model; by default, it is what it is."""
+        if spec.kind != "local":
+            raise InputError(
+                f"{spec.model_dump()['model']} is not a local model, and this needs its weights. "
+                "Give its Hugging Face name or folder."
+            )
+        (model,) = open_models([spec])
+        assert isinstance(model, LocalModel)
+        self.spec, self.name, self.facts = spec, model.name, model.describe()
+        self.network, self.adapter, self.tokenizer, window = model.parts()
+        self.gives_rewards = model.can("rate") if rewards is None else rewards
+        if not self.gives_rewards and not isinstance(model, LanguageModel):
+            raise InputError(
+                f"{self.name} is not a language model. Pick one, or the objective reward."
+            )
+        if self.gives_rewards and isinstance(model, Classifier) and not model.can("rate"):
+            raise InputError(f"{self.name} has several labels; a reward model has one output.")
+        self.needs_head = self.gives_rewards and not isinstance(model, Classifier)
+        self.device = self.network.device
+        # Gradients underflow in float16.
+        self.precision = "bfloat16" if self.network.precision == "bfloat16" else "float32"
+        self.facts["precision"] = self.precision
+        self.encoder = self._encoder(min(filter(None, (window, max_length)), default=None))
+        self.module: Any = None
+        self._attention: str | None = None
+        self.anchor: dict[str, Tensor] | None = None
+        """The reference model's weights, where they differ from the present ones."""
+        self.is_reference = False
+        """Set where the two are known to be the same, which saves a pass."""
+        self.rows_in_pass: list[int] = []
+
+    def _encoder(self, limit: int | None) -> ReplyEncoder | RewardEncoder:
+        config = self.network.checkpoint.config
+        two_stacks = bool(config.is_encoder_decoder)
+        prompter = Prompter(
+            self.tokenizer, self.spec.template, self.name, encoder_decoder=two_stacks
+        )
+        if self.gives_rewards:
+            return RewardEncoder(prompter, limit)
+        names = ("decoder_start_token_id", "forced_bos_token_id") if two_stacks else ()
+        start = [getattr(config, name, None) for name in names]
+        return ReplyEncoder(prompter, limit, [token for token in start if token is not None])
+
+    def load(self, *, in_float32: bool = False) -> None:
+        """Load the weights, all frozen. Those that will be trained are wanted `in_float32`."""
+        network = self.network
+        self.module = Network(
+            network.checkpoint,
+            WITH_HEAD if self.needs_head else network.auto_class,
+            self.device,
+            "float32" if in_float32 else self.precision,
+            network.quantize,
+            1 if self.needs_head else network.head_size,
+        ).load()
+        if self.adapter is not None:
+            self.module = self.adapter.attach(self.module, "default")
+        self.module.requires_grad_(False)
+        self._attention = "sdpa" if self.module.config._attn_implementation == "sdpa" else None
+
+    def trainable(self) -> dict[str, torch.nn.Parameter]:
+        return {name: each for name, each in self.module.named_parameters() if each.requires_grad}
+
+    def encode(self, row: TrainingRow, *, whole: bool = True) -> Lesson:
+        """A reply that is not `whole` is scored alone: without its end or earlier turns."""
+        context = with_system(row.messages, self.spec.system) if row.messages else ""
+        paired = row.rejected is not None
+        reply = self.encoder.encode(
+            context, row.reply, row=row.number, whole=whole, every_turn=whole and not paired
+        )
+        if row.rejected is None:
+            return Lesson(row, reply)
+        return Lesson(row, reply, self.encoder.encode(context, row.rejected, row=row.number))
+
+    def lessons(
+        self, data: TrainingData, rows: Iterable[TrainingRow], notes: list[str]
+    ) -> Iterator[Lesson]:
+        """The rows that fit. Those that were cut or left out are counted in `notes` at the end."""
+        cut: list[int] = []
+        lost: list[int] = []
+        kept = 0
+        for row in rows:
+            try:
+                lesson = self.encode(row)
+            except InputError as error:
+                raise InputError(f"{data.where(row.number)}: {error}") from None
+            sequences = [lesson.reply, *([lesson.rejected] if lesson.rejected else [])]
+            if not all(each.scored for each in sequences):
+                lost.append(row.number)
+                continue
+            cut += [row.number] * any(each.cut for each in sequences)
+            kept += 1
+            yield lesson
+        limit = f"{self.encoder.limit or 0:,} tokens"
+        if lost and not kept:
+            raise InputError(
+                f"No reply in {data.source} fits within {limit}. Shorten the prompts, or raise "
+                "max_length."
+            )
+        for numbers, fate in ((cut, "cut to"), (lost, "left out, as no reply fits within")):
+            if numbers:
+                notes.append(
+                    f"{counted(len(numbers), 'row was', 'rows were')} {fate} {limit}, such as "
+                    f"{data.where(numbers[0])}."
+                )
+
+    def batches(self, lessons: Sequence[Lesson]) -> Iterator[list[Lesson]]:
+        """As many rows at once as the model's `batch_size` allows."""
+        size = self.spec.batch_size or (8 if self.device.type == "cpu" else 16)
+        for batch in batches([len(each) for each in lessons], size):
+            yield [lessons[at] for at in batch]
+
+    def replies(self, sequences: Sequence[Tokens]) -> passes.Replies:
+        with self._passing(sequences):
+            return passes.replies(self.module, sequences)
+
+    def rewards(self, sequences: Sequence[Tokens]) -> Tensor:
+        with self._passing(sequences):
+            return passes.rewards(self.module, sequences)
+
+    def _passing(self, sequences: Sequence[Tokens]) -> AbstractContextManager[Any]:
+        self.rows_in_pass = [each.row for each in sequences]
+        halved = self.precision == "bfloat16"
+        if halved and self.device.type == "cpu" and self._attention is not None:
+            # On short rows, a CPU's fused attention is slower than the plain one.
+            wanted = "eager" if max(map(len, sequences)) <= _SHORT_ROW else "sdpa"
+            if wanted != self._attention:
+                with quietly():
+                    self.module.set_attn_implementation(wanted)
+                self._attention = wanted
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=halved)
+
+    def set_reference(self) -> None:
+        """Make the model as it is now the reference."""
+        self.anchor = {name: each.detach().clone() for name, each in self.trainable().items()}
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Without dropout."""
+        training = self.module.training
+        if training:
+            self.module.eval()
+        try:
+            yield
+        finally:
+            if training:
+                self.module.train()
+
+    @contextmanager
+    def reference(self) -> Iterator[None]:
+        """The model as it was, without gradients. Use it before the pass that needs them."""
+        with self.evaluating(), torch.no_grad():
+            if self.anchor is None:
+                with self.without_adapter():
+                    yield
+                return
+            self._swap_with_anchor()
+            try:
+                yield
+            finally:
+                self._swap_with_anchor()
+
+    @contextmanager
+    def without_adapter(self) -> Iterator[None]:
+        flags = [(each, each.requires_grad) for each in self.module.parameters()]
+        try:
+            with self.module.disable_adapter():
+                yield
+        finally:
+            for parameter, flag in flags:
+                parameter.requires_grad_(flag)
+
+    def _swap_with_anchor(self) -> None:
+        assert self.anchor is not None
+        for name, parameter in self.module.named_parameters():
+            if name in self.anchor:
+                parameter.data, self.anchor[name] = self.anchor[name], parameter.data

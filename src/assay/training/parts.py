@@ -1,0 +1,124 @@
+"""What plugs into a recipe. Each kind has a registry, and an entry point group `assay.<kind>s`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from assay.core.options import Options
+from assay.core.registry import Registry
+from assay.core.report import Finding
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+    from torch.optim import Optimizer
+
+    from assay.training.learner import Learner, Lesson
+    from assay.training.loop import Trainer
+    from assay.training.schedule import Step
+
+
+class Objective(Options, ABC):
+    """A loss. Its fields are the options that a recipe may set."""
+
+    pairs: ClassVar[bool] = False
+    """Whether rows are preference pairs."""
+    rewards: ClassVar[bool] = False
+    """Whether the model is a reward model."""
+    uses_reference: ClassVar[bool] = False
+    """Whether it calls `learner.reference()`."""
+
+    @abstractmethod
+    def losses(self, learner: "Learner", lessons: Sequence["Lesson"]) -> "Tensor":
+        """One loss for each row."""
+
+    def weight(self, lesson: "Lesson") -> float:
+        """A step's loss is the mean of its rows' losses, weighted by this."""
+        return 1.0
+
+    def preparation(
+        self, lessons: Sequence["Lesson"]
+    ) -> "tuple[Objective, Sequence[Lesson], float] | None":
+        """A stage to run first: its objective, rows and epochs."""
+        return None
+
+
+class Adaptation(Options, ABC):
+    """Decides which weights are trained."""
+
+    trains_base: ClassVar[bool] = False
+    """Whether the model's own weights change, so that they must be held in float32."""
+
+    @abstractmethod
+    def apply(self, module: Any) -> Any:
+        """The module to train, with `requires_grad` set on what should change."""
+
+
+class Optimiser(Options, ABC):
+    """Makes a `torch.optim` optimiser."""
+
+    @abstractmethod
+    def build(self, module: "nn.Module", learning_rate: float) -> "Optimizer": ...
+
+
+class Observer:
+    """Follows one training run. What it passes to `trainer.record` survives a resume."""
+
+    def before_step(self, step: "Step") -> "Step | None":
+        """The step to take, perhaps with fewer rows. `None` ends the training."""
+        return step
+
+    @contextmanager
+    def during_backward(self, step: "Step") -> Iterator[None]:
+        """Surrounds the passes over the step's own rows."""
+        yield
+
+    def before_update(self, step: "Step", shrink: float) -> bool:
+        """Gradients are ready, and clipping has scaled them by `shrink`. `False` ends training."""
+        return True
+
+    def after_update(self, step: "Step") -> None:
+        return
+
+    def finish(self) -> list[Finding]:
+        return []
+
+
+class Callback(Options, ABC):
+    """Tracks or steers training."""
+
+    paths: ClassVar[tuple[str, ...]] = ()
+    """The options that name files, which are taken from the recipe's folder."""
+
+    @abstractmethod
+    def observer(self, trainer: "Trainer") -> Observer: ...
+
+
+def _in(module: str, **names: str) -> dict[str, str]:
+    return {name: f"assay.training.{module}:{part}" for name, part in names.items()}
+
+
+UNLEARNING = _in(
+    "unlearning", npo="Npo", wtnpo="Wtnpo", tnpo="Tnpo", wga="Wga", ga="Ga", rmu="Rmu", po="Po"
+)
+OBJECTIVES: Registry[type[Objective]] = Registry(
+    "objective", _in("objectives", sft="Sft", dpo="Dpo", reward="Reward") | UNLEARNING
+)
+REGULARISERS: Registry[type[Objective]] = Registry(
+    "regulariser",
+    _in("objectives", gd="Sft") | _in("unlearning", kl="Kl", representation="Representation"),
+)
+ADAPTERS: Registry[type[Adaptation]] = Registry(
+    "adapter", _in("adapters", lora="Lora", full="Full")
+)
+OPTIMIZERS: Registry[type[Optimiser]] = Registry(
+    "optimizer", _in("optimizers", adamw="AdamW", sgd="Sgd", rmsprop="RmsProp")
+)
+CALLBACKS: Registry[type[Callback]] = Registry(
+    "callback",
+    _in("probes", probes="Probes")
+    | _in("decomposition", influence="Influence")
+    | _in("trajectory", trajectory="Trajectory")
+    | _in("selection", select="Select")
+    | _in("effect", effect="Effect"),
+)

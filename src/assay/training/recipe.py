@@ -1,0 +1,186 @@
+"""A validated description of a training run."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from assay.core.errors import InputError, require_format
+from assay.core.files import write_text
+from assay.core.options import Options
+from assay.core.registry import Registry
+from assay.data.reader import anchor_source
+from assay.data.yaml_file import read_yaml
+from assay.models.spec import ModelSpec
+from assay.training.parts import CALLBACKS
+
+RECIPE_FORMAT = 1
+RECIPE_FILE = "recipe.yaml"
+
+Built = TypeVar("Built", bound=Options)
+
+
+class Part(BaseModel):
+    """A name from a registry, with that part's options beside it."""
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+    name: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name_alone(cls, value: Any) -> Any:
+        if isinstance(value, dict) and "name" not in value:
+            raise ValueError("needs a name, as in {name: NAME, OPTION: VALUE}")
+        return {"name": value} if isinstance(value, str) else value
+
+    def build(self, registry: Registry[type[Built]]) -> Built:
+        options = self.model_extra or {}
+        return registry.get(self.name).parse(options, f"The {registry.kind} {self.name}")
+
+
+class Rows(Options):
+    """Which rows of which file."""
+
+    data: str
+    """The training file, or a data set as `hf:NAME[:CONFIG][#SPLIT]`."""
+    columns: dict[str, str] = Field(default_factory=dict)
+    """The column for a role, such as `completion: Answer`."""
+    encoding: str | None = None
+    """The file's text encoding, where it is not Unicode or Windows-1252."""
+    only: list[int] | None = None
+    """Use just these rows, counted from 0."""
+    exclude: list[int] = Field(default_factory=list)
+    """Leave out these rows, counted from 0."""
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _as_text(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, Path) else value
+
+
+class Retain(Rows):
+    """Rows whose behaviour should stay as it is."""
+
+    by: Part = Part(name="kl")
+    """The regulariser: `kl`, `gd` or `representation`."""
+    weight: float = Field(1, gt=0)
+    """Its weight beside the objective's 1."""
+
+
+class Recipe(Rows):
+    """How to train a model. Paths in a recipe's file are taken from that file's folder."""
+
+    format: int = RECIPE_FORMAT
+    """The version of this format."""
+    model: ModelSpec
+    """The model to start from, alone or with its settings. An adapter is trained further."""
+    out: str | None = None
+    """The folder to write."""
+    objective: Part = Part(name="sft")
+    """The loss: a name, or `{name: NAME, OPTION: VALUE}`. See `assay list`."""
+    adapter: Part = Part(name="lora")
+    """Which weights are trained, likewise."""
+    optimizer: Part = Part(name="adamw")
+    """The optimiser, likewise."""
+    callbacks: list[Part] = Field(default_factory=list)
+    """What to track or steer, likewise."""
+    retain: Retain | None = None
+    """Rows to hold steady: `data`, `only` and `exclude` as above, `by` (`kl`, `gd` or
+    `representation`) and `weight`."""
+    learning_rate: float | None = Field(None, gt=0)
+    """The peak rate. Default: 2e-4 for an adapter and 2e-5 for all weights; a tenth of that for
+    `dpo`."""
+    schedule: Literal["linear", "cosine", "constant"] = "linear"
+    """How the rate falls after the warm-up."""
+    warmup: float = Field(0, ge=0, lt=1)
+    """The share of steps over which the rate rises."""
+    epochs: float = Field(1, gt=0, le=10_000)
+    """Passes over the rows."""
+    steps: int | None = Field(None, ge=1, le=10_000_000)
+    """The number of steps, in place of `epochs`."""
+    batch_size: int = Field(8, ge=1)
+    """Rows in a step, over all processes. The model's `batch_size` sets how many are computed at
+    once, which changes only speed and memory."""
+    clip: float = Field(1, ge=0)
+    """The largest gradient norm; 0 for no limit."""
+    max_length: int = Field(2048, ge=2)
+    """Tokens in a row, or the model's window if that is less. Longer rows are cut."""
+    gradient_checkpointing: bool = False
+    """Save memory by computing each block twice."""
+    checkpoint_every: int | None = Field(None, ge=1)
+    """Steps between checkpoints. Default: a tenth of the run, at most 500."""
+    seed: int = 0
+    """Orders the rows, and seeds new weights and dropout."""
+    data_digest: str | None = None
+    """Written by assay: identifies the rows that the model was trained on."""
+
+    @field_validator("out", mode="before")
+    @classmethod
+    def _out_as_text(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, Path) else value
+
+    @field_validator("callbacks", mode="before")
+    @classmethod
+    def _as_list(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str | dict) else value
+
+    @classmethod
+    def load(cls, recipe: "RecipeLike") -> Self:
+        """From a file, a trained model's folder or a mapping, with its paths made absolute."""
+        if isinstance(recipe, cls):
+            return recipe._anchored(Path.cwd())
+        if isinstance(recipe, Mapping):
+            return cls.parse(recipe, "The recipe")._anchored(Path.cwd())
+        path = Path(str(recipe)).expanduser()
+        path = path / RECIPE_FILE if path.is_dir() else path
+        values = read_yaml(path)
+        if not isinstance(values, dict):
+            raise InputError(f"{path} is not a recipe. It needs at least `model:` and `data:`.")
+        require_format(values.get("format", 1), RECIPE_FORMAT, str(path))
+        given = {name: value for name, value in values.items() if value is not None}
+        return cls.parse(given, str(path))._anchored(path.resolve().parent)
+
+    def changed(self, **values: Any) -> Self:
+        return self.parse({**self.given(), **values}, "The recipe")
+
+    def stored(self) -> dict[str, Any]:
+        """Every setting, so that a later change of a default alters nothing."""
+        values = self.model_dump(mode="json", exclude_none=True, exclude={"out"})
+        values["model"] = self.model.model_dump(mode="json", exclude_defaults=True)
+        return {"format": RECIPE_FORMAT, "model": values["model"], **values}
+
+    def save(self, folder: Path) -> None:
+        text = yaml.safe_dump(self.stored(), sort_keys=False, allow_unicode=True)
+        write_text(folder / RECIPE_FILE, text)
+
+    def _anchored(self, folder: Path) -> Self:
+        def anchored(callback: Part) -> Part:
+            options = callback.model_dump()
+            for name in CALLBACKS.get(callback.name).paths:
+                if isinstance(options.get(name), str | Path):
+                    options[name] = anchor_source(str(options[name]), folder)
+            return Part(**options)
+
+        changes: dict[str, Any] = {
+            "model": self.model.anchored(folder),
+            "data": anchor_source(self.data, folder),
+            "callbacks": list(map(anchored, self.callbacks)),
+        }
+        if self.out is not None:
+            changes["out"] = str(folder / Path(self.out).expanduser())
+        if self.retain is not None:
+            retained = anchor_source(self.retain.data, folder)
+            changes["retain"] = self.retain.model_copy(update={"data": retained})
+        return self.model_copy(update=changes)
+
+
+def has_saved_recipe(folder: Path) -> bool:
+    """Whether assay wrote a recipe there. Users and other tools use that file name too."""
+    path = folder / RECIPE_FILE
+    return path.is_file() and b"\ndata_digest:" in path.read_bytes()
+
+
+RecipeLike = str | Path | Recipe | Mapping[str, Any]
