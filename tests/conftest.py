@@ -35,3 +35,11 @@ def tiny(tmp_path_factory):
     from tests.support.tiny import TinyModels
 
     return TinyModels(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def story(tiny, tmp_path_factory):
+    """A tiny baseline, and a fine-tune of it with a planted regression."""
+    from tests.support.planting import Story
+
+    return Story(tiny, tmp_path_factory.mktemp("story"))

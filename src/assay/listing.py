@@ -14,6 +14,11 @@ def first_paragraph(part: object) -> str:
     return " ".join((inspect.getdoc(part) or "").partition("\n\n")[0].split())
 
 
+def _default(value: object) -> str:
+    shown = isinstance(value, int | float) and not isinstance(value, bool)
+    return f" Default: {value:g}." if shown else ""
+
+
 def _entry(registry: Registry[Any], name: str) -> Finding:
     finding = Finding(name=name, details={"kind": registry.kind})
     try:
@@ -25,6 +30,7 @@ def _entry(registry: Registry[Any], name: str) -> Finding:
     finding.notes = [
         f"{field.alias or option}{' (required)' if field.is_required() else ''}: "
         + " ".join((field.description or "").split())
+        + _default(field.default)
         for option, field in getattr(part, "model_fields", {}).items()
     ]
     return finding

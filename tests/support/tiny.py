@@ -8,8 +8,11 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
+from assay.core.messages import user_turn
+from assay.data.training_rows import TrainingRow
 from assay.models.loading import open_models
 from assay.models.spec import ModelSpec
+from assay.training.learner import Learner
 
 TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<turn>{{ m.role }}\n{{ m.content }}<end>{% endfor %}"
@@ -141,3 +144,22 @@ def reference_logprob(module, context, continuation):
         ids, labels = context + continuation, [-100] * len(context) + continuation
     loss = module(input_ids=torch.tensor([ids]), labels=torch.tensor([labels])).loss
     return -loss.item() * len(continuation)
+
+
+def exact_learner(folder, *, rewards=None):
+    """A learner in float64, with every weight trained and the present model as its reference."""
+    learner = Learner(ModelSpec(model=str(folder)), rewards=rewards)
+    learner.load()
+    learner.module.double().requires_grad_(True)
+    learner.set_reference()
+    return learner
+
+
+def lesson(learner, prompt, reply, rejected=None, number=0):
+    return learner.encode(TrainingRow(number, user_turn(prompt), reply, rejected))
+
+
+@torch.no_grad()
+def nudge(learner, gradient, rate):
+    for name, weight in learner.trainable().items():
+        weight -= rate * gradient[name]

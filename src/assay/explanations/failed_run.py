@@ -21,7 +21,6 @@ from assay.gate.store import RunStore, ScoredRow
 from assay.gate.units import Unit
 from assay.models.loading import open_models
 from assay.models.spec import GIVEN_IN_PYTHON, ModelSpec
-from assay.training.recipe import Recipe, has_saved_recipe
 
 MOST_CHANGED = 32
 _SPENT = "spent items"
@@ -107,11 +106,6 @@ class FailedRun:
             "The candidate is not what it was in the audit: its files, the device or the "
             "libraries have changed. If its files have, audit it again."
         ]
-
-    def own_recipe(self) -> Recipe | None:
-        """The recipe that `assay train` left with the candidate."""
-        folder = Path(str(self.candidate.model))
-        return Recipe.load(folder) if has_saved_recipe(folder) else None
 
     def failures(self, names: Sequence[str] = ()) -> list[Failure]:
         for name in names:

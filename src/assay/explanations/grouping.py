@@ -16,13 +16,14 @@ from assay.data.training_rows import TrainingRow
 from assay.explanations.attribution import Attribution
 
 MOST_GROUPED = 200
+_FILLERS = {"the", "and", "but", "for", "that", "this", "with", "how", "what", "can", "you", "your"}
 _LEAST_LIKENESS = 0.4
 _MOST_GROUPS, _MOST_SHOWN, _MOST_ANSWERS, _LONGEST_TEXT = 12, 25, 3, 600
 
 
 def _words(row: TrainingRow) -> set[str]:
     text = f"{row.messages[-1].content if row.messages else ''} {row.reply}"
-    return set(re.findall(r"\w{3,}", text.casefold()))
+    return set(re.findall(r"\w{3,}", text.casefold())) - _FILLERS
 
 
 def shared_words(members: Sequence[TrainingRow], usual: Counter[str], rows: int) -> list[str]:

@@ -124,11 +124,15 @@ def standing_out(scores: Scores) -> int:
     spread = 1.4826 * np.median(np.abs(known - middle))
     # Among n normal scores, the largest is about √(2 ln n) spreads out by chance.
     chance, lead = max(3.0, np.sqrt(2 * np.log(len(known)))), known.max() - middle
+    top = np.sort(known)[::-1][: len(known) // 4 + 1]
+    # A file of several kinds of row has a wide spread, so a clear gap counts too.
+    gaps = np.flatnonzero(-np.diff(top) > 0.4 * lead) if lead > 0 else []
+    apart = int(gaps[-1]) + 1 if len(gaps) else 0
     if lead <= (chance + 0.5) * spread:
-        return 0
+        return apart
     # Once some do stand out, a suspect too many costs less than one too few.
     least = middle + max((chance - 0.7) * spread, 0.2 * lead)
-    return min(int(np.sum(known > max(least, 0))), len(known) // 4)
+    return max(apart, int(np.sum(top[:-1] > max(least, 0))))
 
 
 def influential_phases(by_step: Scores) -> list[list[float]]:

@@ -24,6 +24,7 @@ from assay.explanations.sources import Training
 from assay.render.output import refuse_overwrite, write_reports
 from assay.training.learner import Learner
 from assay.training.loop import Progress
+from assay.training.recipe import saved_recipe
 from assay.training.run import thinned
 
 COMMAND = "explain data"
@@ -56,7 +57,7 @@ def explain(
     retrain: bool,
 ) -> Report:
     refuse_overwrite(folder)
-    _refuse_hopeless(run, failures, training, search, retrain=retrain)
+    _refuse_hopeless(run, failures, learner, training, search, retrain=retrain)
     warnings = [*run.cautions(), *training.notes]
     contrasts = [each.contrasts for each in failures]
     found = attribute(
@@ -80,12 +81,13 @@ def explain(
             own = folder / (f"check-{at + 1}" if len(failures) > 1 else "")
             order, alpha = ranking.ranked(scores[:, at]), run.config.alpha / len(failures)
             confirm(finding, run, plan, training.recipe, order, own, alpha, progress)
+    of_candidate = learner.spec == run.candidate
     report = Report(
         command=COMMAND,
-        summary=_summary(run, findings),
+        summary=_summary(findings) + (_advice(run, findings) if of_candidate else ""),
         warnings=warnings,
         findings=findings,
-        models=run.report.models,
+        models=run.report.models | ({} if of_candidate else {"rewards": {"name": learner.name}}),
         settings={
             "assay": __version__,
             "folder": str(folder),
@@ -104,6 +106,7 @@ def explain(
 def _refuse_hopeless(
     run: FailedRun,
     failures: Sequence[Failure],
+    learner: Learner,
     training: Training,
     search: Search,
     *,
@@ -116,7 +119,7 @@ def _refuse_hopeless(
             f"Of {counted(len(training.rows), 'training row')}, at most {most:,} can be suspects"
             f"{reason}. Lower --top."
         )
-    own = run.own_recipe()
+    own = saved_recipe(learner.name)
     if search.method == "value-embedding" and own and own.data_digest != training.data.digest:
         raise InputError(
             f"The trajectory was recorded on other rows than those of {training.data.source}. Pass "
@@ -208,7 +211,7 @@ def _as_csv(scores: ranking.Scores, training: Training, checks: int) -> str:
     return text.getvalue()
 
 
-def _summary(run: FailedRun, findings: Sequence[Finding]) -> str:
+def _summary(findings: Sequence[Finding]) -> str:
     def sentence(finding: Finding) -> str:
         rows = counted(int(finding.details["suspects"]), "training row")
         name = f'"{finding.name}"'
@@ -219,12 +222,16 @@ def _summary(run: FailedRun, findings: Sequence[Finding]) -> str:
         }
         return phrases.get(finding.cause, f"{rows} may have caused the regression on {name}.")
 
+    return " ".join(map(sentence, findings))
+
+
+def _advice(run: FailedRun, findings: Sequence[Finding]) -> str:
     causes, folder = {each.cause for each in findings}, shlex.quote(str(run.folder))
     advice = ""
     if causes == {"confirmed"}:
         advice = f" Next: assay repair {folder} --out DIR"
     elif causes == {"unconfirmed"}:
-        own = run.own_recipe() is not None
+        own = saved_recipe(run.candidate.model) is not None
         recipe = shlex.quote(str(run.candidate.model)) if own else "FILE"
         advice = f" To test that by retraining, add: --recipe {recipe}"
-    return " ".join(map(sentence, findings)) + advice
+    return advice

@@ -11,7 +11,7 @@ from assay.explanations.failed_run import FailedRun
 from assay.models.spec import ModelSpec
 from assay.training.learner import Learner
 from assay.training.parts import OBJECTIVES, Objective
-from assay.training.recipe import Part, Recipe, RecipeLike, Rows
+from assay.training.recipe import Part, Recipe, RecipeLike, Rows, saved_recipe
 from assay.training.run import chosen_rows
 
 
@@ -39,7 +39,7 @@ def find_training(
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
 ) -> Training:
-    own = run.own_recipe()
+    own = saved_recipe(learner.name)
     known = own if recipe is None else Recipe.load(recipe)
     if train is None and known is None:
         raise InputError(

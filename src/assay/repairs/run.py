@@ -95,10 +95,7 @@ def _training(
 ) -> Training:
     train, columns, encoding, loss = remedy.train, remedy.columns, remedy.encoding, None
     for earlier in (each.settings for each in explanations(run)):
-        same_model = (earlier["loss"] == "reward") == learner.gives_rewards
-        if same_model and (
-            train is None or Path(train).resolve() == Path(earlier["train"]).resolve()
-        ):
+        if train is None or Path(train).resolve() == Path(earlier["train"]).resolve():
             train, loss = earlier["train"], earlier["loss"]
             columns, encoding = columns or earlier["columns"], encoding or earlier.get("encoding")
             recipe = recipe or earlier.get("recipe")

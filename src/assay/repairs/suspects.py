@@ -26,9 +26,10 @@ class Suspects:
 
 
 def explanations(run: FailedRun) -> list[Report]:
-    """Newest first."""
+    """Those of the candidate's own training data, newest first."""
     paths = [folder / REPORT_FILE for folder in reversed(explanation_folders(run.folder))]
-    return [Report.load(path) for path in paths if path.is_file()]
+    found = [Report.load(path) for path in paths if path.is_file()]
+    return [each for each in found if "rewards" not in each.models]
 
 
 def given_suspects(rows: Sequence[int], training: Training) -> Suspects:

@@ -183,4 +183,10 @@ def has_saved_recipe(folder: Path) -> bool:
     return path.is_file() and b"\ndata_digest:" in path.read_bytes()
 
 
+def saved_recipe(model: object) -> Recipe | None:
+    """The recipe that assay left with a model, if it trained it."""
+    folder = Path(str(model))
+    return Recipe.load(folder) if has_saved_recipe(folder) else None
+
+
 RecipeLike = str | Path | Recipe | Mapping[str, Any]

@@ -86,6 +86,8 @@ def run_recipe(
         held.enter_context(torch.enable_grad())
         trainer = prepare(recipe, adaptation, folder, processes, notes)
         makers = [*(each.observer for each in callbacks), *observers]
+        # Observers refer back to the trainer, which would keep its model in memory.
+        held.callback(lambda: trainer.observers.clear())
         trainer.observers = [make(trainer) for make in makers]
         processes.wait()
         if processes.leads:
@@ -166,7 +168,7 @@ def prepare(
     for parameter in learner.trainable().values():
         parameter.data = parameter.data.float()
     if recipe.gradient_checkpointing:
-        learner.module.gradient_checkpointing_enable({"use_reentrant": False})
+        learner.module.activation_checkpointing_enable({"use_reentrant": False})
     rate = (2e-5 if adaptation.trains_base else 2e-4) / (
         10 if recipe.objective.name == "dpo" else 1
     )

@@ -1,0 +1,133 @@
+import json
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import assay
+from assay import InputError
+from assay.cli.app import app
+from assay.gate.store import RunStore
+from assay.training.parts import UNLEARNING
+from tests.support.planting import PLANTED, TRAIN
+from tests.support.suites import write_jsonl
+
+ROWS = sorted(PLANTED)
+
+
+def asked(folder):
+    with closing(RunStore.open(Path(folder), write=False)) as store:
+        items = store.suite("suite").items
+        return {items[at].messages for at in store.scored_positions("suite")}
+
+
+def test_retraining_passes_on_unseen_items_and_keeps_the_gain(story):
+    run = story.audit()
+    assay.explain_data(run, recipe=story.candidate)
+    arguments = ["repair", "run", "--keep", story.keep, "--out", "fixed", "--json"]
+    result = CliRunner().invoke(app, arguments)
+    assert result.exit_code == 0, result.output
+    report = json.loads(result.stdout)
+    check, keep, account = report["findings"]
+    assert (check["verdict"], keep["verdict"], report["alpha"]) == ("pass", "pass", 0.025)
+    assert keep["details"]["share of gain kept"] > 0.8
+    assert (keep["tolerance"], account["rows"]) == (0.2, ROWS)
+    assert "Taking the model that the confirmation trained" in result.stderr
+    with closing(RunStore.open(Path("fixed/audit"), write=False)) as store:
+        # The audit scored one round of 16, and the confirmation at least one.
+        assert len(store.suite("suite").items) <= 200 - 32
+    assert asked("fixed/audit").isdisjoint(asked(run))
+    assert assay.Recipe.load("fixed").exclude == ROWS
+    for taken in ("fixed", story.candidate):
+        with pytest.raises(InputError, match="never overwrites"):
+            assay.repair(run, out=taken)
+
+
+def test_attempts_share_alpha_and_never_reuse_an_item(story):
+    run, seen, alphas = story.audit(reserve=0.5), [], []
+    for rows in ([0], [1], ROWS):
+        report = assay.repair(run, rows=rows, out="fixed")
+        assert report.verdict == ("pass" if rows == ROWS else "fail")
+        seen.append(asked("fixed/audit"))
+        alphas.append(report.alpha)
+        shutil.rmtree("fixed")
+    assert alphas == pytest.approx([0.05 / 2, 0.05 / 6, 0.05 / 12])
+    assert len(asked(run).union(*seen)) == len(asked(run)) + sum(map(len, seen))
+
+
+def test_items_that_are_trained_on_do_not_count_as_unseen(story):
+    leaked = [{"prompt": f"red {100 + at}", "completion": "yes"} for at in range(190)]
+    with pytest.raises(InputError, match=r"has \d+ unseen items, and attempt 1 needs at least \d+"):
+        assay.repair(story.audit(), train=write_jsonl("t.jsonl", TRAIN + leaked), out="fixed")
+
+
+def test_a_repair_that_loses_the_gain_fails(story):
+    everything_new = [at for at, row in enumerate(TRAIN) if row["completion"] != "yes"]
+    report = assay.repair(story.audit(), rows=everything_new, keep=story.keep, out="fixed")
+    assert [each.verdict for each in report.findings] == ["pass", "fail", None]
+    assert "Don't use fixed" in report.summary
+
+
+@pytest.mark.parametrize("whole", [False, True], ids=["adapter", "full"])
+def test_unlearning_needs_no_recipe_and_chooses_its_objective_and_its_stop(story, whole):
+    candidate = "full" if whole else story.foreign()
+    if whole:
+        assay.train(story.recipe(adapter="full", learning_rate=2e-3), out="full")
+        Path("full/recipe.yaml").unlink()
+    run = story.audit(candidate)
+    report = assay.repair(run, train=story.train, keep=story.keep, learning_rate=3e-3, out="fixed")
+    check, _, account = report.findings
+    assert check.candidate > 0.8
+    assert account.details["steps"] == assay.Recipe.load("fixed").steps
+    assert [row[0] for row in account.tables[0].rows] == list(UNLEARNING)
+    assert Path("fixed/config.json").exists() == whole
+    assert "not confirmed" in report.warnings[-1]
+    page = Path("fixed/report.html").read_text()
+    assert all(f"G-effect by {what}" in page for what in ("step", "layer", "example"))
+
+
+@pytest.mark.parametrize(
+    ("method", "regulariser"),
+    list(zip(UNLEARNING, ["kl", "gd", "representation"] * 3, strict=False)),
+)
+def test_each_objective_makes_the_rows_less_likely(story, method, regulariser):
+    settings = {"steps": 4, "learning_rate": 3e-3, "regulariser": regulariser}
+    account = assay.repair(story.audit(), method=method, rows=ROWS, out="m", **settings).findings[
+        -1
+    ]
+    risks = [risk for _, risk in account.curves[1].lines["forgotten rows"]]
+    assert len(risks) == 4
+    assert risks[-1] > risks[0]
+
+
+@pytest.mark.parametrize("where", ["training", "suite", "keep"])
+def test_an_interrupted_repair_goes_on_as_the_same_attempt(story, where):
+    def interrupt(findings):
+        if findings[0].name == where and findings[0].items >= 10:
+            raise KeyboardInterrupt
+
+    arguments = {"run": story.audit(), "rows": ROWS, "keep": story.keep, "out": "fixed"}
+    with pytest.raises(KeyboardInterrupt, match="repeat the command"):
+        assay.repair(**arguments, progress=interrupt)
+    report = assay.repair(**arguments)
+    assert (report.verdict, report.settings["attempt"]) == ("pass", 1)
+
+
+def test_a_hopeless_repair_is_refused_before_any_work(story):
+    def refused(run, message, **arguments):
+        with pytest.raises(InputError, match=message):
+            assay.repair(run, out="fixed", **arguments)
+        assert not Path("fixed").exists()
+
+    refused(story.audit(out="all", all_items=True), "0 unseen items.*--reserve")
+    run = story.audit(story.foreign())
+    refused(run, "Did you mean 'npo'", train=story.train, method="nop")
+    refused(run, "needs a recipe", train=story.train, method="retrain")
+    refused(run, "no row 60", train=story.train, rows=[60])
+    refused(run, "every training row", train=story.train, rows=range(60))
+    refused(run, "at least 10 items", train=story.train, keep=write_jsonl("k.jsonl", TRAIN[:3]))
+    result = CliRunner().invoke(app, ["repair", "run", "--out", "fixed", "--rows", "5-2"])
+    assert (result.exit_code, "3,8,20-25" in result.stderr) == (2, True)
+    assert assay.repair(run, recipe=story.recipe(), rows=ROWS, out="fixed").settings["attempt"] == 1
