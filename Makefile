@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test lint format docs
+.PHONY: setup demo demo-repair test lint format docs
 
 setup: $(READY)
 
@@ -15,6 +15,9 @@ $(READY): pyproject.toml requirements-dev.txt
 # Statuses 1 and 3 are verdicts, not faults.
 demo: setup
 	$(BIN)/assay audit --config examples/demo/assay.yaml || { s=$$?; [ $$s = 1 ] || [ $$s = 3 ]; }
+
+demo-repair: setup
+	PATH="$(CURDIR)/$(BIN):$$PATH" examples/repair/story.sh
 
 test: setup
 	$(BIN)/pytest -q

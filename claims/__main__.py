@@ -4,7 +4,8 @@ import argparse
 from importlib import import_module
 from pathlib import Path
 
-IDS = sorted(path.stem.replace("_", "-") for path in Path(__file__).parent.glob("[a-z]*.py"))
+MODULES = {path.stem for path in Path(__file__).parent.glob("[a-z]*.py")} - {"toy"}
+IDS = sorted(name.replace("_", "-") for name in MODULES)
 
 
 def main(argv=None):
