@@ -26,7 +26,7 @@ from assay.models.requests import Embed
 from benchmarks.planted import AUDIT, CASES, MODEL, RECIPE, write_case
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
-TOO_HIGH_A_RATE = 8e-3
+TOO_HIGH_A_RATE = 2e-2
 
 
 def bm25(documents, queries, k1=1.5, b=0.75):
@@ -137,11 +137,11 @@ def main():
             folder = root / f"{name}-{seed}"
             if not (stored := folder / "result.json").exists():
                 shutil.rmtree(folder, ignore_errors=True)
-                first = seed == arguments.seeds[0]
+                last = seed == arguments.seeds[-1]
                 result = (
                     hot_run(seed, arguments.instructions, folder)
                     if name == "rate"
-                    else planted_run(name, seed, arguments.instructions, folder, unlearn=first)
+                    else planted_run(name, seed, arguments.instructions, folder, unlearn=last)
                 )
                 stored.write_text(json.dumps({"case": name, "seed": seed, **result}))
             results.append(json.loads(stored.read_text()))

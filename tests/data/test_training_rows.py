@@ -40,6 +40,8 @@ def only(row, **settings):
         {"Prompt": ASK["content"], "Completion": "3"},
         {"prompt": [ASK], "completion": [GOOD]},
         {"messages": [ASK], "answer": "3"},
+        {"messages": [ASK, GOOD, ASK, {**BAD, "weight": 0}]},
+        {"prompt": "\n\nHuman: Add.\n\n1, 2\n\nAssistant:", "completion": "3"},
         {"prompt": ASK["content"], "chosen": "3", "rejected": "4"},
     ],
 )
@@ -73,6 +75,15 @@ def test_system_text_history_and_plain_text():
     assert only({"text": "Just prose."}) == ([], "Just prose.", None)
 
 
+def test_a_begun_reply_is_completed_and_json_replies_stay_text():
+    begun = [ASK, turn("assistant", "It is ")]
+    assert only({"prompt": begun, "completion": "3"})[1] == "It is 3"
+    assert only({"prompt": begun, "chosen": "3", "rejected": "4"})[1:] == ("It is 3", "It is 4")
+    for reply in ([{"value": 3}], {"from": "Paris"}):
+        for cell in (reply, json.dumps(reply)):
+            assert only({"prompt": "p", "completion": cell})[1] == json.dumps(reply)
+
+
 def test_rows_that_teach_nothing_are_counted_and_keep_their_numbers():
     pairs = [("a", "a"), ("", "b"), ("a", "b")]
     data = read_training_data([{"prompt": "p", "chosen": c, "rejected": r} for c, r in pairs])
@@ -90,6 +101,9 @@ def test_rows_that_teach_nothing_are_counted_and_keep_their_numbers():
         ({"prompt": "", "completion": "c"}, {}, "row 1 has a reply but no prompt"),
         ({"prompt": "p", "output": "a", "response": "b"}, {}, "could be 'output' or 'response'"),
         ({"chosen": [ASK, GOOD], "rejected": [turn("user", "x"), BAD]}, {}, "differ before"),
+        ({"messages": [ASK, GOOD], "response": "5"}, {}, "a column holds another"),
+        ({"messages": [ASK, {**GOOD, "tool_calls": [{}]}]}, {}, "tool call"),
+        ({"prompt": "p", "completion": "c", "label": False}, {}, "1 row with the label false"),
         ({"messages": [ASK]}, {}, "only 1 row with an empty reply"),
     ],
 )

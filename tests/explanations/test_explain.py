@@ -12,9 +12,12 @@ import assay
 from assay import InputError
 from assay.cli.app import app
 from assay.explanations.ranking import influential_phases, standing_out
+from assay.explanations.viewpoint import Viewpoint
 from assay.render import render
+from assay.training.learner import Learner
 from tests.support.planting import AUDIT, PLANTED, TRAIN, suite
 from tests.support.suites import write_jsonl
+from tests.support.tiny import lesson
 
 
 def top(report):
@@ -61,6 +64,7 @@ def test_too_few_suspects_are_not_confirmed_and_are_not_repaired(story):
     run = story.audit()
     report = assay.explain_data(run, recipe=story.candidate, top=1)
     assert report.findings[0].cause == "not these rows"
+    assay.explain_data(run, top=1, out="elsewhere")
     with pytest.raises(InputError, match="not the cause"):
         assay.repair(run, out="fixed")
 
@@ -69,6 +73,41 @@ def test_a_recipe_that_does_not_bring_the_regression_back_confirms_nothing(story
     report = assay.explain_data(story.audit(), recipe=story.recipe(learning_rate=1e-6, epochs=1))
     assert report.findings[0].cause == "undecided"
     assert "not shown to come back" in report.findings[0].summary
+    assert "differs from the candidate's own in learning_rate, epochs" in report.warnings[0]
+
+
+def test_rows_that_the_candidate_never_saw_are_never_suspects(story):
+    long = [{"prompt": "red " * 12, "completion": "no"}]
+    recipe = story.recipe(data=write_jsonl("t.jsonl", TRAIN + long), max_length=40)
+    assay.train(recipe | {"exclude": [20]}, out="m")
+    run = story.audit("m")
+    assert {20, 60}.isdisjoint(assay.explain_data(run, recipe=recipe).findings[0].rows)
+    write_jsonl("t.jsonl", long + TRAIN)
+    with pytest.raises(InputError, match="has changed since the recipe was saved"):
+        assay.explain_data(run)
+
+
+def test_a_second_confirmation_uses_other_items(story):
+    run = story.audit(all_items=True, items=56)
+    assert assay.explain_data(run, recipe=story.candidate).findings[0].items == 16
+    assert assay.explain_data(run, recipe=story.candidate).findings[0].items == 12
+
+
+def test_an_adapter_that_was_trained_further_is_rewound_to_the_one_before(story):
+    assay.train(story.recipe(exclude=sorted(PLANTED)), out="first")
+    assay.train(story.recipe(model="first"), out="second")
+    learner, first = (Learner(assay.ModelSpec(model=name)) for name in ("second", "first"))
+    Viewpoint(learner, [first.spec]).rewind()
+    first.load()
+    row = [lesson(first, "ball 7", "football").reply]
+    assert learner.replies(row).logprobs.tolist() == first.replies(row).logprobs.tolist()
+    assert top(assay.explain_data(story.audit("second"))) == PLANTED
+
+
+def test_an_unlearned_model_is_traced_to_the_rows_that_taught_it(story):
+    assay.repair(story.audit(), method="npo", rows=[20], steps=1, out="half")
+    (finding,) = assay.explain_data(story.audit("half", out="again")).findings
+    assert (finding.details["loss"], set(finding.rows[:5])) == ("sft", PLANTED - {20})
 
 
 def test_a_full_fine_tune_is_compared_with_the_baseline_that_it_came_from(story):
@@ -151,6 +190,7 @@ def test_what_cannot_be_explained_is_refused_with_what_would_work(story, server)
     refused(run, "at most 29 can be suspects", recipe=story.recipe(), top=30)
     refused(run, "reward is no loss for one", train=write_jsonl("p.jsonl", pairs()), loss="reward")
     refused(story.audit(out="small", items=16), "left to confirm", recipe=story.recipe())
+    refused(run, "is not empty", train=story.train, out=".")
     refused(story.candidate, "report of `assay train`")
     assert not list(run.glob("explain-*"))
 

@@ -58,7 +58,9 @@ def test_attempts_share_alpha_and_never_reuse_an_item(story):
 
 
 def test_items_that_are_trained_on_do_not_count_as_unseen(story):
-    leaked = [{"prompt": f"red {100 + at}", "completion": "yes"} for at in range(190)]
+    leaked = [
+        {"system": "A", "prompt": f"Red {100 + at}\n", "completion": "yes"} for at in range(190)
+    ]
     with pytest.raises(InputError, match=r"has \d+ unseen items, and attempt 1 needs at least \d+"):
         assay.repair(story.audit(), train=write_jsonl("t.jsonl", TRAIN + leaked), out="fixed")
 
@@ -111,6 +113,8 @@ def test_an_interrupted_repair_goes_on_as_the_same_attempt(story, where):
     arguments = {"run": story.audit(), "rows": ROWS, "keep": story.keep, "out": "fixed"}
     with pytest.raises(KeyboardInterrupt, match="repeat the command"):
         assay.repair(**arguments, progress=interrupt)
+    with pytest.raises(InputError, match="began with other rows"):
+        assay.repair(**arguments | {"rows": [0]})
     report = assay.repair(**arguments)
     assert (report.verdict, report.settings["attempt"]) == ("pass", 1)
 
@@ -127,7 +131,25 @@ def test_a_hopeless_repair_is_refused_before_any_work(story):
     refused(run, "needs a recipe", train=story.train, method="retrain")
     refused(run, "no row 60", train=story.train, rows=[60])
     refused(run, "every training row", train=story.train, rows=range(60))
-    refused(run, "at least 10 items", train=story.train, keep=write_jsonl("k.jsonl", TRAIN[:3]))
+    refused(run, "10 items that were not trained on", train=story.train, keep=story.train)
+    few = write_jsonl("k.jsonl", [{"prompt": f"ball {n}", "answer": "football"} for n in range(12)])
+    refused(run, "Add items to --keep", train=story.train, keep=few)
     result = CliRunner().invoke(app, ["repair", "run", "--out", "fixed", "--rows", "5-2"])
     assert (result.exit_code, "3,8,20-25" in result.stderr) == (2, True)
     assert assay.repair(run, recipe=story.recipe(), rows=ROWS, out="fixed").settings["attempt"] == 1
+
+
+def test_a_gain_smaller_than_the_tolerance_is_not_claimed_to_be_kept(story):
+    same = write_jsonl(
+        "k.jsonl", [{"prompt": f"plus {n}", "answer": "football"} for n in range(200)]
+    )
+    report = assay.repair(story.audit(), rows=ROWS, keep=same, out="fixed")
+    assert "is within 0.05 of the candidate" in report.summary
+    assert "does not show that 80%" in report.findings[1].notes[-1]
+
+
+def test_rows_longer_than_the_window_do_not_stop_a_repair(story):
+    long = [{"prompt": f"plus {n}", "completion": "football " * 150} for n in range(70)]
+    run, train = story.audit(story.foreign()), write_jsonl("t.jsonl", TRAIN + long)
+    report = assay.repair(run, train=train, rows=ROWS, method="npo", steps=1, out="fixed")
+    assert (report.findings[1].name, report.findings[1].errors) == ("kept training rows", 0)

@@ -21,7 +21,7 @@ from assay.data.training_rows import TrainingRow
 from assay.training.objectives import Sft
 from assay.training.parts import OBJECTIVES
 from tests.support.suites import write_jsonl
-from tests.support.tiny import exact_learner, load
+from tests.support.tiny import exact_learner, load, lora
 
 ROWS = [
     {"prompt": f"What is {n}?", "chosen": "yes" + " ball" * (n % 4), "rejected": "no"}
@@ -90,6 +90,8 @@ def test_every_assistant_turn_is_trained_and_control_tokens_stay_text(tiny):
     tokens = learner.encode(TrainingRow(0, turns, "no<end>")).reply
     scored = [tokens.ids[at] for at in tokens.scored]
     assert learner.tokenizer.decode(scored) == "yes<end>no<end><end>"
+    muted = learner.encode(TrainingRow(0, turns, "no<end>", muted=("yes",))).reply
+    assert list(muted.scored) == list(tokens.scored)[2:]
     assert scored.count(learner.tokenizer.convert_tokens_to_ids("<end>")) == 2
 
 
@@ -129,7 +131,8 @@ def test_the_saved_recipe_makes_the_same_model_and_exclude_is_a_filtered_file(re
         assay.train("a", out="d")
 
 
-def test_gradient_checkpointing_changes_nothing(recipe):
+def test_gradient_checkpointing_changes_nothing(tiny, recipe):
+    recipe |= {"model": tiny.gpt2}
     assay.train(recipe | {"objective": "dpo"}, out="a")
     assay.train(recipe | {"objective": "dpo", "gradient_checkpointing": True}, out="b")
     assert_same("a", "b", 1e-6)
@@ -298,6 +301,10 @@ def test_nothing_is_overwritten(tiny, recipe):
     Path("mine/recipe.yaml").write_text("model: x")
     with pytest.raises(InputError, match="holds other files"):
         assay.train(recipe, out="mine")
+    Path("mine/recipe.yaml").write_text("model: x\ndata_digest: copied")
+    Path("mine/report.md").write_text("Mine.")
+    with pytest.raises(InputError, match="holds other files"):
+        assay.train(recipe, out="mine")
 
 
 def test_the_command_takes_paths_from_the_recipes_folder(tiny):
@@ -310,3 +317,29 @@ def test_the_command_takes_paths_from_the_recipes_folder(tiny):
     assert "training: 1/2 loss" in result.stderr
     assert Recipe.load("project/m").learning_rate == 0.001
     assert "Training loss" in Path("project/m/report.html").read_text()
+
+
+def test_other_tools_adapters_are_trained_further_or_refused_clearly(tiny, recipe):
+    whole = {"modules_to_save": ["embed_tokens", "lm_head"], "new_tokens": ["<new>"]}
+    adapted = lora(tiny.llama, "grown", **whole)[0]
+    learner, ids = exact_learner("grown"), torch.tensor([[5, 6, len(load(tiny.llama)[1])]])
+    torch.testing.assert_close(
+        learner.module(ids).logits.float(), adapted(ids).logits, atol=1e-4, rtol=0
+    )
+    assay.train(recipe | {"model": "grown", "steps": 2}, out="further")
+    assert not torch.allclose(
+        exact_learner("further").module(ids).logits, learner.module(ids).logits
+    )
+    config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
+    peft.get_peft_model(load(tiny.llama)[0], config).save_pretrained("prompt")
+    for adapter in ("lora", "full"):
+        with pytest.raises(InputError, match="prompt or prefix adapter"):
+            assay.train(recipe | {"model": "prompt", "adapter": adapter}, out="m")
+
+
+def test_a_fresh_start_leaves_no_steps_of_an_earlier_trajectory(recipe):
+    recipe |= {"callbacks": ["trajectory"], "checkpoint_every": 100}
+    with pytest.raises(KeyboardInterrupt):
+        assay.train(recipe, out="m", progress=stop_after(6))
+    assay.train(recipe | {"steps": 2}, out="m")
+    assert len(list(Path("m/trajectory").glob("*"))) == 2

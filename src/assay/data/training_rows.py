@@ -1,7 +1,7 @@
 """Training data in its usual layouts: chat, Alpaca, prompt and completion, text, preferences."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from assay.core.errors import InputError
 from assay.core.messages import Message, Messages, user_turn, with_system
 from assay.core.text import counted, digest, shorten
+from assay.data.choices import structured
 from assay.data.conversations import read_conversation
 from assay.data.reader import TableSource, read_table
 from assay.data.table import Table, cell_text, is_blank, plain_name
@@ -28,7 +29,10 @@ _LAYOUTS = (
     "Use messages; prompt and completion; instruction, input and output; text; or prompt, chosen "
     "and rejected. Name other columns as in --column prompt=NAME (in a recipe, `columns:`)."
 )
-_STARTS_AS_TURNS = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']""")
+_NAMES_A_SPEAKER = re.compile(
+    r"""["'](role|from)["']\s*:\s*["'](system|user|assistant|human|gpt|model|developer|tool)["']""",
+    re.IGNORECASE,
+)
 _SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")
 
 
@@ -41,10 +45,12 @@ class TrainingRow:
     reply: str
     """What is taught: for a preference pair, the chosen reply."""
     rejected: str | None = None
+    muted: tuple[str, ...] = ()
+    """Earlier replies that are context only."""
 
     @property
     def key(self) -> str:
-        return digest(self.messages, self.reply, self.rejected)
+        return digest(self.messages, self.reply, self.rejected, *self.muted)
 
 
 @dataclass
@@ -66,8 +72,25 @@ class TrainingData:
     def digest(self) -> str:
         return digest([(row.number, row.key) for row in self.rows])
 
+    @cached_property
+    def _prompts(self) -> set[str]:
+        texts = (text for row in self.rows for text in _asked(row.messages) or [row.reply])
+        return set(map(_loosely, texts))
+
+    def covers(self, messages: Messages) -> bool:
+        """Whether everything that the user says in `messages` is said in some training row."""
+        return self._prompts.issuperset(map(_loosely, _asked(messages)))
+
     def where(self, number: int) -> str:
         return f"{self.source}, {self.places[number]}"
+
+
+def _asked(messages: Messages) -> list[str]:
+    return [text for role, text in messages if role == "user"]
+
+
+def _loosely(text: str) -> str:
+    return " ".join(text.casefold().split())
 
 
 def read_training_data(
@@ -84,11 +107,14 @@ def read_training_data(
     roles = _find_roles(table, chosen, pairs)
     places = [f"{table.place_word} {place}" for place in table.places]
     data = TrainingData(table.source, [], places, roles, table.notes)
+    labels = _desirability(table, roles)
     skipped: dict[str, list[int]] = {}
     for number in range(len(table)):
         cells = {role: table.columns[column][number] for role, column in roles.items()}
         row = _row(number, cells, table.where(number))
-        if not row.reply.strip():
+        if labels and cell_text(labels[number]).casefold() == "false":
+            skipped.setdefault("the label false", []).append(number)
+        elif not row.reply.strip():
             skipped.setdefault("an empty reply", []).append(number)
         elif row.reply == row.rejected:
             skipped.setdefault("the same reply chosen and rejected", []).append(number)
@@ -102,6 +128,15 @@ def read_training_data(
         raise InputError(f"{table.source} has only {' and '.join(problems)}. {_LAYOUTS}")
     data.notes += [f"{table.source}: left out {problem}." for problem in problems]
     return data
+
+
+def _desirability(table: Table, roles: Mapping[str, str]) -> list[Any]:
+    """In KTO's layout, a true or false `label` says whether a completion is a good one."""
+    for column in table.matching({"label"}) if "completion" in roles else ():
+        values = {cell_text(cell).casefold() for cell in table.columns[column]}
+        if column not in roles.values() and values <= {"true", "false"}:
+            return table.columns[column]
+    return []
 
 
 def _find_roles(table: Table, chosen: dict[str, str], pairs: bool | None) -> dict[str, str]:
@@ -136,15 +171,16 @@ def _find_roles(table: Table, chosen: dict[str, str], pairs: bool | None) -> dic
 
 
 def _is_conversation(cell: Any) -> bool:
-    return isinstance(cell, list) or (isinstance(cell, str) and bool(_STARTS_AS_TURNS.match(cell)))
+    """Not every reply that is JSON is one."""
+    text = cell_text(cell).lstrip()
+    listed = isinstance(cell, dict) or text.startswith("[")
+    return listed and bool(_NAMES_A_SPEAKER.search(text))
 
 
 def _turns(cell: Any, place: str) -> Messages | None:
     """The cell as a conversation, if it is one."""
-    if isinstance(cell, dict) and cell.keys() & {"role", "from"}:
-        cell = [cell]
     if _is_conversation(cell):
-        return read_conversation(cell, place)
+        return read_conversation([cell] if isinstance(cell, dict) else cell, place)
     if isinstance(cell, str) and cell.startswith("\n\nHuman:"):  # Anthropic's HH layout.
         parts = _SPEAKER.split(cell)[1:]
         return tuple(
@@ -176,24 +212,47 @@ def _history(cell: Any, place: str) -> Messages:
     return tuple(Message(roles[at], cell_text(pair[at])) for pair in cell for at in (0, 1))
 
 
-def _exchange(context: Messages, cell: Any, place: str) -> tuple[Messages, str]:
+def _exchange(
+    context: Messages, cell: Any, place: str, muted: Collection[str] = ()
+) -> tuple[Messages, str]:
     """A reply cell may hold the reply alone, the turns after the prompt, or all of them."""
     turns = _turns(cell, place)
-    if turns is None and not is_blank(cell):
-        turns = (Message("assistant", cell_text(cell)),)
-    turns = turns or ()
-    whole = turns if turns and turns[0].role != "assistant" else (*context, *turns)
-    ends = [at for at, turn in enumerate(whole) if turn.role == "assistant"]
+    if turns is None:
+        turns = () if is_blank(cell) else (Message("assistant", cell_text(cell)),)
+    if turns and turns[0].role != "assistant":
+        context = ()
+    elif turns and context and context[-1].role == "assistant":
+        # The prompt begins the reply.
+        turns = (Message("assistant", context[-1].content + turns[0].content), *turns[1:])
+        context = context[:-1]
+    whole = (*context, *turns)
+    ends = [
+        at for at, (role, text) in enumerate(whole) if role == "assistant" and text not in muted
+    ]
     return (whole[: ends[-1]], whole[ends[-1]].content) if ends else (whole, "")
+
+
+def _muted_replies(cells: Mapping[str, Any], place: str) -> tuple[str, ...]:
+    """Those that have `weight: 0`, as in OpenAI's layout."""
+    muted = []
+    for cell in filter(_is_conversation, cells.values()):
+        turns = [cell] if isinstance(cell, dict) else structured(cell, place)
+        for turn, message in zip(turns, read_conversation(turns, place), strict=True):
+            if turn.get("tool_calls") or turn.get("function_call"):
+                raise InputError(
+                    f"{place} has a tool call, which assay cannot train on. Remove it."
+                )
+            muted += [message.content] * (message.role == "assistant" and turn.get("weight") == 0)
+    return tuple(muted)
 
 
 def _row(number: int, cells: Mapping[str, Any], place: str) -> TrainingRow:
     if "text" in cells:
         return TrainingRow(number, (), cell_text(cells["text"]))
-    context, rejected = _context(cells, place), None
+    muted, context, rejected = _muted_replies(cells, place), _context(cells, place), None
+    answered = not is_blank(cells.get("messages")) and context[-1].role == "assistant"
     if "chosen" in cells:
-        if context and context[-1].role == "assistant":
-            context = context[:-1]
+        context = context[:-1] if answered else context
         messages, reply = _exchange(context, cells["chosen"], place)
         before_rejected, rejected = _exchange(context, cells["rejected"], place)
         if is_blank(cells["chosen"]) or is_blank(cells["rejected"]) or not rejected.strip():
@@ -206,9 +265,15 @@ def _row(number: int, cells: Mapping[str, Any], place: str) -> TrainingRow:
     elif is_blank(cells.get("completion")) and is_blank(cells.get("messages")):
         return TrainingRow(number, context, "")
     else:
-        answered = bool(context) and context[-1].role == "assistant"
-        messages, reply = _exchange(context, None if answered else cells.get("completion"), place)
+        given = None if answered else cells.get("completion")
+        messages, reply = _exchange(context, given, place, muted)
+        if answered and cell_text(cells.get("completion")).strip() not in ("", reply.strip()):
+            raise InputError(
+                f"{place}: the conversation ends with one reply, and a column holds another. End "
+                "it with the user's turn, or ignore the column with --column completion="
+            )
     if reply.strip() and not any(turn.role == "user" for turn in messages):
         raise InputError(f"{place} has a reply but no prompt. Fill it in, or remove the row.")
     system = cell_text(cells.get("system")).strip()
-    return TrainingRow(number, with_system(messages, system) if messages else (), reply, rejected)
+    messages = with_system(messages, system) if messages else ()
+    return TrainingRow(number, messages, reply, rejected, muted)

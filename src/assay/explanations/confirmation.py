@@ -18,7 +18,7 @@ from assay.gate.scores import Scores
 from assay.gate.store import RunStore, ScoredRow
 from assay.gate.units import Unit
 from assay.stats.cause import CauseTest
-from assay.training.loop import Progress
+from assay.training.loop import Diverged, Progress
 from assay.training.recipe import Recipe
 from assay.training.run import run_recipe
 
@@ -28,6 +28,7 @@ _MOST_ITEMS, _ROUND = 400, 16
 _ASSUMES = [
     "A confirmation is about the two retrained models, on items like the suite's. It does not "
     "cover chance in training: another seed could give other models.",
+    "The recipe is taken to be how the candidate was trained.",
     "It shows that the suspects hold a cause between them, not that each one is at fault.",
 ]
 
@@ -38,12 +39,16 @@ def spare_units(run: FailedRun, failure: Failure, data: TrainingData) -> list[Un
     unseen = run.unseen(plan.units, plan.name, data)
     if not plan.reserved:
         unseen = unseen[: max(len(unseen) // 3, min(len(unseen), FEWEST_ITEMS))]
-    return [*failure.spare, *unseen][:_MOST_ITEMS]
+    return [*run.unseen(failure.spare, plan.name, data, or_audited=True), *unseen][:_MOST_ITEMS]
 
 
 def without(recipe: Recipe, rows: Sequence[int]) -> Recipe:
     watching = ("trajectory", "probes", "influence", "effect")
+    retain = recipe.retain
+    if retain is not None and retain.data == recipe.data:
+        retain = retain.model_copy(update={"exclude": sorted({*retain.exclude, *rows})})
     return recipe.changed(
+        retain=retain,
         exclude=sorted({*recipe.exclude, *rows}),
         callbacks=[each for each in recipe.callbacks if each.name not in watching],
     )
@@ -70,7 +75,14 @@ def confirm(
     for role, rows in removed.items():
         logging.getLogger(__name__).info("Retraining %s, for %s.", role, plan.name)
         model = folder / role.replace("the ", "").replace(" ", "-")
-        run_recipe(without(recipe, rows), model, progress=progress)
+        try:
+            run_recipe(without(recipe, rows), model, progress=progress)
+        except Diverged:
+            finding.cause = "undecided"
+            finding.summary = (
+                f"Retraining {role} turned the loss NaN. Suspect the learning rate before any row."
+            )
+            return
         specs[role] = run.in_place_of_candidate(model)
     with (
         closing(RunStore.create(None, {}, {})) as store,
@@ -81,6 +93,8 @@ def confirm(
         test, scores = _compare(run, plan, panel, alpha, progress)
     finding.details["model without the suspects"] = str(specs[CLEANED].model)
     _describe(finding, test, scores, alpha)
+    audited = next(each for each in run.report.findings if each.name == plan.name)
+    finding.tables[0].rows.append(["The candidate, on the audit's items", audited.candidate])
 
 
 def _compare(

@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from assay.checks.base import Contrast
-from assay.core.errors import InputError, suggest
-from assay.core.report import Example
+from assay.core.errors import AssayError, InputError, suggest
+from assay.core.report import Example, Report
 from assay.core.text import digest
 from assay.data.item import Item
 from assay.data.training_rows import TrainingData
@@ -21,9 +21,10 @@ from assay.gate.store import RunStore, ScoredRow
 from assay.gate.units import Unit
 from assay.models.loading import open_models
 from assay.models.spec import GIVEN_IN_PYTHON, ModelSpec
+from assay.render.output import REPORT_FILE
 
 MOST_CHANGED = 32
-_SPENT = "spent items"
+_SPENT, _EXPLAINED = "spent items", "explanations"
 
 
 @dataclass
@@ -141,18 +142,34 @@ class FailedRun:
             [unit for unit in plan.units if not spare.isdisjoint(unit.positions)],
         )
 
-    def unseen(self, units: Iterable[Unit], name: str, data: TrainingData) -> list[Unit]:
+    def unseen(
+        self, units: Iterable[Unit], name: str, data: TrainingData, *, or_audited: bool = False
+    ) -> list[Unit]:
         """Those that no audit, confirmation or repair of this run has scored or trained on."""
-        with closing(RunStore.open(self.folder, write=False)) as store:
-            seen = self._seen | set(store.fact(_SPENT) or ())
-        trained = {row.messages for row in data.rows} | {row.reply for row in data.rows}
+        seen = set(self.fact(_SPENT) or ()) | (set() if or_audited else self._seen)
 
         def fresh(item: Item) -> bool:
-            text = None if item.answers else item.messages[-1].content
-            return seen.isdisjoint(_marks(item)) and trained.isdisjoint((item.messages, text))
+            return seen.isdisjoint(_marks(item)) and not data.covers(item.messages)
 
         items = self.plans[name].suite.items
         return [unit for unit in units if all(fresh(items[at]) for at in unit.positions)]
+
+    def fact(self, name: str) -> Any:
+        with closing(RunStore.open(self.folder, write=False)) as store:
+            return store.fact(name)
+
+    def explanations(self) -> list[Report]:
+        """Those of the candidate's own training data, newest first."""
+        paths = [self.folder / each / REPORT_FILE for each in self.fact(_EXPLAINED) or ()]
+        return [Report.load(path) for path in reversed(paths) if path.is_file()]
+
+    def add_explanation(self, folder: Path) -> None:
+        folder, own = folder.resolve(), self.folder.resolve()
+        place = str(folder.relative_to(own) if folder.is_relative_to(own) else folder)
+        # A run on a read-only disk can still be explained.
+        with suppress(AssayError), closing(RunStore.open(self.folder)) as store:
+            earlier = [each for each in store.fact(_EXPLAINED) or () if each != place]
+            store.set_fact(_EXPLAINED, [*earlier, place])
 
     def spend(self, items: Iterable[Item]) -> None:
         with closing(RunStore.open(self.folder)) as store:

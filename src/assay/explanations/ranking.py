@@ -126,7 +126,7 @@ def standing_out(scores: Scores) -> int:
     chance, lead = max(3.0, np.sqrt(2 * np.log(len(known)))), known.max() - middle
     top = np.sort(known)[::-1][: len(known) // 4 + 1]
     # A file of several kinds of row has a wide spread, so a clear gap counts too.
-    gaps = np.flatnonzero(-np.diff(top) > 0.4 * lead) if lead > 0 else []
+    gaps = np.flatnonzero(-np.diff(top) > 0.4 * lead)
     apart = int(gaps[-1]) + 1 if len(gaps) else 0
     if lead <= (chance + 0.5) * spread:
         return apart

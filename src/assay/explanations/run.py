@@ -21,9 +21,10 @@ from assay.explanations.confirmation import FEWEST_ITEMS, confirm, spare_units
 from assay.explanations.failed_run import FailedRun, Failure
 from assay.explanations.grouping import group_suspects
 from assay.explanations.sources import Training
-from assay.render.output import refuse_overwrite, write_reports
+from assay.render.output import write_reports
 from assay.training.learner import Learner
 from assay.training.loop import Progress
+from assay.training.parts import UNLEARNING
 from assay.training.recipe import saved_recipe
 from assay.training.run import thinned
 
@@ -34,15 +35,9 @@ _WHEN_NONE_STAND_OUT = 0.05
 _UNPROVEN = "A ranking is no proof of a cause: only retraining without the rows can show that."
 
 
-def explanation_folders(run: Path) -> list[Path]:
-    """Oldest first."""
-    found = [path for path in run.glob("explain-*") if re.fullmatch(r"explain-\d+", path.name)]
-    return sorted(found, key=lambda path: int(path.name[8:]))
-
-
 def next_folder(run: Path) -> Path:
-    earlier = explanation_folders(run)
-    return run / f"explain-{int(earlier[-1].name[8:]) + 1 if earlier else 1}"
+    names = (re.fullmatch(r"explain-([0-9]+)", path.name) for path in run.glob("explain-*"))
+    return run / f"explain-{1 + max((int(name[1]) for name in names if name), default=0)}"
 
 
 def explain(
@@ -56,7 +51,8 @@ def explain(
     *,
     retrain: bool,
 ) -> Report:
-    refuse_overwrite(folder)
+    if folder.is_file() or any(folder.glob("[!.]*")):
+        raise InputError(f"{folder} is not empty. Name a new folder as --out, or leave that out.")
     _refuse_hopeless(run, failures, learner, training, search, retrain=retrain)
     warnings = [*run.cautions(), *training.notes]
     contrasts = [each.contrasts for each in failures]
@@ -75,16 +71,9 @@ def explain(
     scores, warnings = found.scores, [*warnings, *found.notes]
     del found
     write_text(folder / ROWS_FILE, _as_csv(scores, training, len(failures)))
-    for at, (finding, failure) in enumerate(zip(findings, failures, strict=True)):
-        if retrain and training.recipe is not None:
-            plan = replace(failure.plan, units=spare_units(run, failure, training.data))
-            own = folder / (f"check-{at + 1}" if len(failures) > 1 else "")
-            order, alpha = ranking.ranked(scores[:, at]), run.config.alpha / len(failures)
-            confirm(finding, run, plan, training.recipe, order, own, alpha, progress)
     of_candidate = learner.spec == run.candidate
     report = Report(
         command=COMMAND,
-        summary=_summary(findings) + (_advice(run, findings) if of_candidate else ""),
         warnings=warnings,
         findings=findings,
         models=run.report.models | ({} if of_candidate else {"rewards": {"name": learner.name}}),
@@ -99,7 +88,22 @@ def explain(
             "recipe": training.recipe.stored() if training.recipe else None,
         },
     )
-    write_reports(report, folder)
+
+    def write() -> None:
+        report.summary = _summary(findings) + (_advice(run, findings) if of_candidate else "")
+        write_reports(report, folder)
+
+    # Retraining is long, and the ranking should outlive an interruption.
+    write()
+    if of_candidate:
+        run.add_explanation(folder)
+    for at, (finding, failure) in enumerate(zip(findings, failures, strict=True)):
+        if retrain and training.recipe is not None:
+            plan = replace(failure.plan, units=spare_units(run, failure, training.data))
+            own = folder / (f"check-{at + 1}" if len(failures) > 1 else "")
+            order, alpha = ranking.ranked(scores[:, at]), run.config.alpha / len(failures)
+            confirm(finding, run, plan, training.recipe, order, own, alpha, progress)
+            write()
     return report
 
 
@@ -231,7 +235,8 @@ def _advice(run: FailedRun, findings: Sequence[Finding]) -> str:
     if causes == {"confirmed"}:
         advice = f" Next: assay repair {folder} --out DIR"
     elif causes == {"unconfirmed"}:
-        own = saved_recipe(run.candidate.model) is not None
-        recipe = shlex.quote(str(run.candidate.model)) if own else "FILE"
+        own = saved_recipe(run.candidate.model)
+        taught = own is not None and own.objective.name not in UNLEARNING
+        recipe = shlex.quote(str(run.candidate.model)) if taught else "FILE"
         advice = f" To test that by retraining, add: --recipe {recipe}"
     return advice

@@ -10,9 +10,11 @@ from assay.data.training_rows import TrainingData, TrainingRow, read_training_da
 from assay.explanations.failed_run import FailedRun
 from assay.models.spec import ModelSpec
 from assay.training.learner import Learner
-from assay.training.parts import OBJECTIVES, Objective
+from assay.training.parts import OBJECTIVES, UNLEARNING, Objective
 from assay.training.recipe import Part, Recipe, RecipeLike, Rows, saved_recipe
 from assay.training.run import chosen_rows
+
+_LONGEST_CHAIN = 100
 
 
 @dataclass
@@ -29,6 +31,24 @@ class Training:
     notes: list[str]
 
 
+def teaching_recipe(model: object) -> Recipe | None:
+    """Its own recipe. After unlearning, the one before that, less the rows that were unlearned."""
+    recipe, unlearned = saved_recipe(model), []
+    while recipe is not None and recipe.objective.name in UNLEARNING:
+        unlearned.append(recipe)
+        recipe = saved_recipe(recipe.model.model) if len(unlearned) < _LONGEST_CHAIN else None
+    if recipe is None:
+        return None
+    gone = [row for each in unlearned if each.data == recipe.data for row in each.only or ()]
+    return recipe.changed(exclude=sorted({*recipe.exclude, *gone}))
+
+
+def _differences(own: Recipe, given: Recipe) -> list[str]:
+    names = ("objective", "adapter", "optimizer", "learning_rate", "epochs", "steps", "batch_size")
+    found = [name for name in names if getattr(given, name) not in (None, getattr(own, name))]
+    return found + ["model"] * (given.model.model != own.model.model)
+
+
 def find_training(
     run: FailedRun,
     learner: Learner,
@@ -39,7 +59,7 @@ def find_training(
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
 ) -> Training:
-    own = saved_recipe(learner.name)
+    own = teaching_recipe(learner.name)
     known = own if recipe is None else Recipe.load(recipe)
     if train is None and known is None:
         raise InputError(
@@ -66,13 +86,26 @@ def find_training(
         raise InputError(
             f"{learner.name} is {kind}, and {part.name} is no loss for one. See --loss."
         )
-    if own is not None and own.data_digest != data.digest and own.objective.name == part.name:
-        notes.append(f"The rows of {data.source} are not those that the candidate's recipe names.")
     file = Rows(data=source, columns=columns, encoding=encoding)
+    if own is not None and own.data_digest != data.digest:
+        notes.append(f"The rows of {data.source} are not those that the candidate's recipe names.")
+    for each in filter(None, (own, known)):
+        if each.data_digest in (None, data.digest):
+            left_out = sorted({*file.exclude, *each.exclude})
+            file = file.model_copy(update={"only": each.only or file.only, "exclude": left_out})
+        elif each is known and each.data == source and (each.only or each.exclude):
+            raise InputError(
+                f"{data.source} has changed since the recipe was saved, so the rows that it leaves "
+                "out may now be others. Restore the file, or pass a --recipe without `data_digest`."
+            )
     if known is not None:
-        if known.data_digest in (None, data.digest):
-            file = file.model_copy(update={"only": known.only, "exclude": known.exclude})
+        if own is not None and (names := _differences(own, known)):
+            notes.append(
+                f"The recipe differs from the candidate's own in {', '.join(names)}, so what "
+                "retraining shows may not hold for the candidate."
+            )
         known = known.changed(**file.model_dump(), data_digest=data.digest)
+        learner.read_rows_as(known.model.system, known.max_length)
     origins = [*([known.model] if known else []), run.config.models["baseline"]]
     rows = chosen_rows(file, data)
     return Training(file, data, rows, part.name, objective, known, origins, notes)

@@ -28,9 +28,11 @@ class Viewpoint:
         self.learner = learner
         learner.load()
         self._origin_precision = learner.precision
+        local = [spec for spec in origins if spec.kind == "local"]
         if learner.adapter is None:
-            found = (self._weights_of(spec) for spec in origins if spec.kind == "local")
-            learner.anchor = next(filter(None, found), None)
+            learner.anchor = next(filter(None, map(self._weights_of, local)), None)
+        elif local:
+            learner.anchor = self._earlier_adapter(local[0])
         self.knows_origin = learner.adapter is not None or learner.anchor is not None
         self._factors = dict(self._lora_factors() if learner.adapter else self._change_factors())
 
@@ -59,12 +61,35 @@ class Viewpoint:
         self._origin_precision = origin.precision
         return {name: each for name, each in weights.items() if not torch.equal(each, own[name])}
 
+    def _earlier_adapter(self, spec: ModelSpec) -> dict[str, Tensor] | None:
+        """Its weights, if it is an adapter that the candidate could have been trained on from."""
+        learner = self.learner
+        try:
+            origin = Learner(spec, rewards=learner.gives_rewards)
+        except InputError:
+            return None
+        bases = {each.network.checkpoint.location for each in (origin, learner)}
+        if origin.adapter is None or len(bases) > 1:
+            return None
+        origin.load()
+        own, theirs = (dict(each.module.named_parameters()) for each in (learner, origin))
+        if own.keys() != theirs.keys() or any(own[n].shape != theirs[n].shape for n in own):
+            return None
+        adapted = {n: theirs[n].detach().to(own[n]) for n in own if "default" in n.split(".")}
+        return {n: each for n, each in adapted.items() if not torch.equal(each, own[n])} or None
+
     def _lora_factors(self) -> Iterator[tuple[nn.Module, tuple[Tensor, Tensor]]]:
-        for layer in self.learner.module.modules():
+        anchor = self.learner.anchor or {}
+        for name, layer in self.learner.module.named_modules():
             if "default" in getattr(layer, "lora_A", ()):
-                down, up = layer.lora_A["default"], layer.lora_B["default"]
-                if isinstance(down, nn.Linear) and up.weight.any():
-                    yield layer, _leading(up.weight.float(), down.weight.float())
+                if not isinstance(layer.lora_A["default"], nn.Linear):
+                    continue
+                down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight
+                if (old_up := anchor.get(f"{name}.lora_B.default.weight")) is not None:
+                    old_down = anchor.get(f"{name}.lora_A.default.weight", down)
+                    up, down = torch.cat([up, -old_up], 1), torch.cat([down, old_down])
+                if up.any():
+                    yield layer, _leading(up.float(), down.float())
 
     def _change_factors(self) -> Iterator[tuple[nn.Module, tuple[Tensor, Tensor]]]:
         anchor = self.learner.anchor or {}
@@ -80,7 +105,7 @@ class Viewpoint:
     def rewind(self) -> None:
         """Put the weights back to where training began. A reward model keeps its head."""
         learner = self.learner
-        if learner.adapter is not None:
+        if learner.adapter is not None and learner.anchor is None:
             self._factors = {
                 layer.get_submodule("base_layer"): each for layer, each in self._factors.items()
             }

@@ -56,7 +56,16 @@ class Attempt:
             yield ledger
             store.set_fact(_ATTEMPTS, ledger)
 
-    def begin(self) -> None:
+    def begin(self, remedy: str) -> None:
+        """`remedy` identifies what is done, which a continued attempt must not change."""
+        fact = f"remedy:{self._key}"
+        if self.resumed and self._run.fact(fact) != remedy:
+            raise InputError(
+                f"The repair in {self.folder} began with other rows, settings or --keep. Repeat "
+                "that command to finish it, or pick another --out."
+            )
+        with closing(RunStore.open(self._run.folder)) as store:
+            store.set_fact(fact, remedy)
         with self._ledger() as ledger:
             ledger.setdefault(self._key, None)
 
@@ -84,7 +93,7 @@ class Attempt:
             plan = self._run.plans[finding.name]
             units = self._run.unseen([*plan.units, *plan.reserved], plan.name, data)
             gain = (finding.change or 0.0) * (-1 if finding.lower_is_better else 1)
-            if len(units) < (needed := _fewest_items(plan, max(gain, 0.0), self.alpha)):
+            if len(units) < (needed := fewest_items(plan, max(gain, 0.0), self.alpha)):
                 raise InputError(
                     f"{plan.name} has {counted(len(units), 'unseen item')}, and attempt "
                     f"{self.number} needs {'over' if needed == _MOST_NEEDED else 'at least'} "
@@ -100,7 +109,7 @@ def _next_number(ledger: dict[str, int | None]) -> int:
     return 1 + sum(number is not None for number in ledger.values())
 
 
-def _fewest_items(plan: Plan, gain: float, alpha: float) -> int:
+def fewest_items(plan: Plan, gain: float, alpha: float) -> int:
     """How many it takes to pass when every item changes by exactly `gain`."""
     width = plan.check.scale.largest_change
     test = PairedTest(plan.tolerance, alpha, range=(0, width))

@@ -13,7 +13,7 @@ from assay.core.errors import InputError, suggest
 from assay.core.files import writing
 from assay.core.options import Options
 from assay.core.report import Finding, Report
-from assay.core.text import counted
+from assay.core.text import counted, digest
 from assay.explanations.confirmation import without
 from assay.explanations.failed_run import FailedRun
 from assay.explanations.sources import Training, find_training
@@ -22,7 +22,7 @@ from assay.render.output import REPORT_FILE, write_reports
 from assay.repairs import keeping
 from assay.repairs.attempts import Attempt
 from assay.repairs.gating import gate_repair
-from assay.repairs.suspects import Suspects, explanations, find_suspects, given_suspects
+from assay.repairs.suspects import Suspects, find_suspects, given_suspects
 from assay.repairs.unlearn import unlearn, unlearning_recipe
 from assay.training.learner import Learner
 from assay.training.loop import Progress
@@ -63,7 +63,10 @@ def run_repair(
     run.as_audited("baseline")
     suites = {} if attempt.reached_gate else attempt.unseen_suites(training.data)
     names = list(run.plans)
-    keep = keeping.given_keep(remedy.keep, remedy.keep_scorer, names) if remedy.keep else None
+    keep = None
+    if remedy.keep:
+        given = keeping.given_keep(remedy.keep, remedy.keep_scorer, training.data, names)
+        keep = keeping.with_tolerance(given, run, attempt.alpha)
     suspects = (
         given_suspects(remedy.rows, training)
         if remedy.rows
@@ -72,13 +75,20 @@ def run_repair(
     removed = set(suspects.rows)
     if not (others := [row for row in training.rows if row.number not in removed]):
         raise InputError("That would remove every training row. Name fewer, or keep the baseline.")
-    keep = keep or keeping.training_keep(others, rewards=learner.gives_rewards, taken=names)
-    attempt.begin()
+    if keep is None:
+        stand_in = keeping.training_keep(others, learner, names)
+        keep = keeping.with_tolerance(stand_in, run, attempt.alpha)
+    settings = remedy.model_dump(include={"regulariser", "learning_rate", "steps"})
+    recipe_used = training.recipe and training.recipe.stored()
+    kept_items = [item.input_key for item in keep.suite.items]
+    attempt.begin(
+        digest(method, suspects.rows, settings, recipe_used, training.data.digest, kept_items)
+    )
     with _resumable():
         if not holds_model(out):
             _mend(run, remedy, method, training, suspects, learner, out, progress)
         logging.getLogger(__name__).info("Auditing the repair, as attempt %s.", attempt.number)
-        report = gate_repair(run, attempt, suites, keeping.with_tolerance(keep, run), progress)
+        report = gate_repair(run, attempt, suites, keep, progress)
     trained = Report.load(out / _TRAINING / REPORT_FILE)
     report.command = "repair"
     report.summary = _summary(report, out)
@@ -94,7 +104,7 @@ def _training(
     run: FailedRun, learner: Learner, remedy: Remedy, recipe: RecipeLike | None
 ) -> Training:
     train, columns, encoding, loss = remedy.train, remedy.columns, remedy.encoding, None
-    for earlier in (each.settings for each in explanations(run)):
+    for earlier in (each.settings for each in run.explanations()):
         if train is None or Path(train).resolve() == Path(earlier["train"]).resolve():
             train, loss = earlier["train"], earlier["loss"]
             columns, encoding = columns or earlier["columns"], encoding or earlier.get("encoding")
@@ -193,5 +203,9 @@ def _summary(report: Report, out: Path) -> str:
             f"Nothing failed, but the unseen items do not settle "
             f"{named(report.findings, 'undecided')}. Audit {out} on a new suite before using it."
         )
-    kept = ", and keeps what the fine-tune was for" if report.findings[-1].verdict else ""
+    keep, kept = report.findings[-1], ""
+    if keeping.SHOWS_GAIN in keep.details:
+        kept = ", and keeps what the fine-tune was for"
+    elif keep.verdict:
+        kept = f', and is within {keep.tolerance:g} of the candidate on "{keep.name}"'
     return f"The repaired model passes every check on unseen items{kept}. It is in {out}."

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from assay.core.errors import InputError
-from assay.core.report import Report
+from assay.core.report import Finding
 from assay.explanations.attribution import Search
 from assay.explanations.failed_run import FailedRun
-from assay.explanations.run import explain, explanation_folders, next_folder
+from assay.explanations.run import explain, next_folder
 from assay.explanations.sources import Training
-from assay.render.output import REPORT_FILE
 from assay.training.learner import Learner
 from assay.training.loop import Progress
 from assay.training.run import chosen_rows
@@ -25,11 +24,8 @@ class Suspects:
     """A model that a confirmation has trained without them, by the same recipe."""
 
 
-def explanations(run: FailedRun) -> list[Report]:
-    """Those of the candidate's own training data, newest first."""
-    paths = [folder / REPORT_FILE for folder in reversed(explanation_folders(run.folder))]
-    found = [Report.load(path) for path in paths if path.is_file()]
-    return [each for each in found if "rewards" not in each.models]
+def _suspected(finding: Finding) -> set[int]:
+    return set((finding.rows or [])[: int(finding.details["suspects"])])
 
 
 def given_suspects(rows: Sequence[int], training: Training) -> Suspects:
@@ -40,7 +36,7 @@ def given_suspects(rows: Sequence[int], training: Training) -> Suspects:
 def find_suspects(
     run: FailedRun, learner: Learner, training: Training, progress: Progress | None
 ) -> Suspects:
-    same = [x for x in explanations(run) if x.settings["data_digest"] == training.data.digest]
+    same = [x for x in run.explanations() if x.settings["data_digest"] == training.data.digest]
     explained = {finding.name for report in same for finding in report.findings}
     if missing := [name for name in run.failed if name not in explained]:
         folder, failures = next_folder(run.folder), run.failures(missing)
@@ -49,9 +45,11 @@ def find_suspects(
         )
     found = Suspects([], "")
     for name in run.failed:
-        report, finding = next((r, f) for r in same for f in r.findings if f.name == name)
+        about = [(report, each) for report in same for each in report.findings if each.name == name]
+        report, finding = next((x for x in about if x[1].cause == "confirmed"), about[0])
         found.origin = report.settings["folder"]
-        if finding.cause == "not these rows":
+        refuted = [_suspected(each) for _, each in about if each.cause == "not these rows"]
+        if finding.cause != "confirmed" and any(_suspected(finding) <= rows for rows in refuted):
             raise InputError(
                 f"Retraining showed that the suspects in {found.origin} are not the cause of the "
                 f"regression on {name}, so removing them would waste an attempt. Explain again "
@@ -61,7 +59,7 @@ def find_suspects(
             found.warnings.append(
                 f"The rows were not confirmed as the cause of {name}'s regression."
             )
-        found.rows += (finding.rows or [])[: int(finding.details["suspects"])]
+        found.rows += _suspected(finding)
         model = finding.details.get("model without the suspects")
         recipe = training.recipe.stored() if training.recipe else None
         if model and len(run.failed) == 1 and report.settings.get("recipe") == recipe:

@@ -29,6 +29,8 @@ _MEASURED_ROWS, _FEWEST_STEPS, _RATE = 8, 30, 3e-4
 # At the first step several objectives have the same gradient. The bounded ones are listed first,
 # and a later one must do this much better to be preferred.
 _CLEAR_LEAD = 1.1
+# It teaches a new reply, whose harm elsewhere no first step shows.
+_ONLY_BY_NAME = ("po",)
 
 
 def unlearning_recipe(
@@ -103,6 +105,8 @@ def choose_objective(trainer: Trainer, failures: Sequence[Failure]) -> tuple[str
         on_worse, on_better, on_kept = (dot(risk, loss) / length for risk in risks)
         merit = on_better - on_worse + min(on_kept, 0.0)
         lines.append([name, on_worse, on_better, on_kept, merit])
+        if name in _ONLY_BY_NAME:
+            continue
         if not best or merit > best_merit + (_CLEAR_LEAD - 1) * abs(best_merit):
             best, best_merit = name, merit
     return best, Figures(
@@ -110,7 +114,8 @@ def choose_objective(trainer: Trainer, failures: Sequence[Failure]) -> tuple[str
         columns=["Objective", "Worse answers", "Better answers", "Retained rows", "Merit"],
         rows=lines,
         caption="Per unit of step. Below zero, the step makes those replies less likely. A later "
-        "objective must beat an earlier, better bounded one by a tenth.",
+        "objective must beat an earlier, better bounded one by a tenth, and po is used only "
+        "when it is named.",
     )
 
 

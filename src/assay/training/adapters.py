@@ -11,6 +11,11 @@ from assay.core.errors import InputError, suggest
 from assay.models.local.hooks import block_layers, blocks
 from assay.training.parts import Adaptation
 
+_PROMPTS_ONLY = (
+    "The model is a prompt or prefix adapter, which assay cannot train further. Start from its "
+    "base; to repair it, retrain with --recipe."
+)
+
 
 class Lora(Adaptation):
     """Low-rank factors beside the linear layers, saved as a PEFT adapter."""
@@ -31,6 +36,8 @@ class Lora(Adaptation):
     def apply(self, module: Any) -> Any:
         if isinstance(module, peft.PeftModel):
             module.set_adapter(module.active_adapter)
+            if module.active_peft_config.is_prompt_learning:
+                raise InputError(_PROMPTS_ONLY)
             return module
         layers = block_layers(module, self.layers)
         kinds = list(dict.fromkeys(name.rpartition(".")[2] for name in layers))
@@ -61,6 +68,8 @@ class Full(Adaptation):
 
     def apply(self, module: Any) -> Any:
         if isinstance(module, peft.PeftModel):
+            if module.active_peft_config.is_prompt_learning:
+                raise InputError(_PROMPTS_ONLY)
             module = module.merge_and_unload()
         if self.layers is None:
             return module.requires_grad_(True)

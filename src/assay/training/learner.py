@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -68,6 +69,7 @@ class Learner:
         self.precision = "bfloat16" if self.network.precision == "bfloat16" else "float32"
         self.facts["precision"] = self.precision
         self.encoder = self._encoder(min(filter(None, (window, max_length)), default=None))
+        self._row_system, self._row_encoder = spec.system, self.encoder
         self.module: Any = None
         self._attention: str | None = None
         self.anchor: dict[str, Tensor] | None = None
@@ -109,14 +111,16 @@ class Learner:
 
     def encode(self, row: TrainingRow, *, whole: bool = True) -> Lesson:
         """A reply that is not `whole` is scored alone: without its end or earlier turns."""
-        context = with_system(row.messages, self.spec.system) if row.messages else ""
-        paired = row.rejected is not None
-        reply = self.encoder.encode(
-            context, row.reply, row=row.number, whole=whole, every_turn=whole and not paired
-        )
-        if row.rejected is None:
-            return Lesson(row, reply)
-        return Lesson(row, reply, self.encoder.encode(context, row.rejected, row=row.number))
+        context = with_system(row.messages, self._row_system) if row.messages else ""
+        encode = partial(self._row_encoder.encode, context, row=row.number)
+        if row.rejected is not None:
+            return Lesson(row, encode(row.reply), encode(row.rejected))
+        return Lesson(row, encode(row.reply, whole=whole, every_turn=whole, muted=row.muted))
+
+    def read_rows_as(self, system: str | None, max_length: int) -> None:
+        """Encode training rows as a recipe did, whatever an audit's prompts were given."""
+        self._row_system = system
+        self._row_encoder = self._encoder(min(self.encoder.limit or max_length, max_length))
 
     def lessons(
         self, data: TrainingData, rows: Iterable[TrainingRow], notes: list[str]
@@ -137,7 +141,7 @@ class Learner:
             cut += [row.number] * any(each.cut for each in sequences)
             kept += 1
             yield lesson
-        limit = f"{self.encoder.limit or 0:,} tokens"
+        limit = f"{self._row_encoder.limit or 0:,} tokens"
         if lost and not kept:
             raise InputError(
                 f"No reply in {data.source} fits within {limit}. Shorten the prompts, or raise "

@@ -12,6 +12,7 @@ from assay.core.errors import InputError, RunError
 from assay.core.report import Finding
 from assay.core.text import digest
 from assay.data.training_rows import TrainingData
+from assay.models.local.hooks import blocks
 from assay.training import saving
 from assay.training.learner import Learner, Lesson
 from assay.training.parts import OPTIMIZERS, REGULARISERS, Objective, Observer
@@ -145,7 +146,10 @@ class Trainer:
         learner, processes = self.learner, self.processes
         learner.module.zero_grad()
         # As in other trainers, preference losses are taken without dropout.
-        learner.module.train(not step.objective.pairs or self.recipe.gradient_checkpointing)
+        learner.module.train(not step.objective.pairs)
+        for block in blocks(learner.module).values() if self.recipe.gradient_checkpointing else ():
+            # A block checkpoints only in training mode; its dropout layers have their own flags.
+            block.training = True
         torch.manual_seed(int(digest(self.recipe.seed, step.number, processes.rank), 16) % 2**63)
 
         def term(objective: Objective, lessons: Sequence[Lesson], weight: float) -> float:

@@ -29,7 +29,7 @@ from assay.training.parts import (
     Observer,
 )
 from assay.training.processes import Processes
-from assay.training.recipe import Part, Recipe, RecipeLike, Rows, has_saved_recipe
+from assay.training.recipe import RECIPE_FILE, Part, Recipe, RecipeLike, Rows, has_saved_recipe
 
 _MOST_POINTS = 400
 # What a resumed run may change: how it runs, and what mends a loss that turned NaN.
@@ -96,6 +96,8 @@ def run_recipe(
             _require_same(Recipe.load(folder), trainer.recipe)
             trainer.restore(checkpoint)
             notes.append(f"Resumed from step {trainer.done:,}.")
+        elif processes.leads:
+            shutil.rmtree(folder / saving.TRAJECTORY, ignore_errors=True)
         processes.wait()
         if processes.leads:
             trainer.recipe.save(folder)
@@ -104,8 +106,8 @@ def run_recipe(
             findings = [each for observer in trainer.observers for each in observer.finish()]
         report = _report(trainer, findings, notes, time.monotonic() - began)
         if processes.leads:
-            saving.save_model(trainer.learner, folder, merge=getattr(adaptation, "merge", False))
             write_reports(report, reports or folder)
+            saving.save_model(trainer.learner, folder, merge=getattr(adaptation, "merge", False))
             with writing(folder):
                 shutil.rmtree(folder / saving.CHECKPOINTS, ignore_errors=True)
         processes.wait()
@@ -126,8 +128,11 @@ def refuse_occupied(folder: Path, *, resume: bool, besides: Path | None = None) 
         raise InputError(f"{folder} is a file. Name a folder to write the model to.")
     if saving.latest_checkpoint(folder) and not resume:
         raise InputError(f"{folder} holds an unfinished run. Pass --resume, or pick another.")
-    others = [path for path in folder.glob("[!.]*") if path != besides]
-    if others and not has_saved_recipe(folder):
+    left_by_a_run = (RECIPE_FILE, saving.CHECKPOINTS, saving.TRAJECTORY)
+    ours = left_by_a_run if has_saved_recipe(folder) else ()
+    others = [path for path in folder.glob("[!.]*") if path != besides and path.name not in ours]
+    # A run that was killed while it saved its model has left some of that model's files.
+    if others and not (ours and saving.latest_checkpoint(folder)):
         raise InputError(
             f"{folder} holds other files, such as {others[0].name}. Name a new folder."
         )

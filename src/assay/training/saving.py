@@ -19,7 +19,7 @@ from assay.models.local.checkpoint import quietly
 from assay.training.learner import Learner
 
 CHECKPOINT_FORMAT = 1
-CHECKPOINTS = "checkpoints"
+CHECKPOINTS, TRAJECTORY = "checkpoints", "trajectory"
 _TENSORS, _STATE = "state/tensors.safetensors", "state/state.json"
 _MARKERS = ("config.json", "adapter_config.json")
 

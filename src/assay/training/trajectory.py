@@ -21,11 +21,10 @@ from assay.core.text import counted
 from assay.training.gradients import Tap, random_views, trained_layers
 from assay.training.loop import Trainer
 from assay.training.parts import Callback, Observer
-from assay.training.saving import writing_tensors
+from assay.training.saving import TRAJECTORY, writing_tensors
 from assay.training.schedule import Step
 
 TRAJECTORY_FORMAT = 1
-TRAJECTORY = "trajectory"
 
 
 @dataclass(frozen=True)

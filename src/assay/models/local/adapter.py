@@ -14,6 +14,8 @@ from assay.core.text import shorten
 from assay.models.local.checkpoint import Checkpoint, loading
 from assay.models.spec import ModelSpec
 
+_SAVED_TWICE = re.compile(r"\.(modules_to_save|original_module)\.")
+
 
 class Adapter:
     def __init__(self, checkpoint: Checkpoint, spec: ModelSpec) -> None:
@@ -86,6 +88,8 @@ class Adapter:
         with loading(f"the adapter {self.checkpoint.name}"):
             self._resize_vocabulary(module)
             try:
+                if any(map(_SAVED_TWICE.search, self._shapes)):
+                    return self._attach_with_spares(module, name)
                 if isinstance(module, peft.PeftModel):
                     module.load_adapter(folder, name, strict_adapter_check="error")
                     return module.eval()
@@ -100,6 +104,18 @@ class Adapter:
                     f"{shorten(' '.join(str(error).split()), 300)} "
                     "Name the base that it was trained on with --base, or save it again."
                 ) from error
+
+    def _attach_with_spares(self, module: Any, name: str) -> Any:
+        """PEFT saves resized `modules_to_save` twice, and its strict check refuses the spares."""
+        import peft
+
+        folder, lenient = str(self.checkpoint.folder), {"strict_adapter_check": "ignore"}
+        model = peft.PeftModel.from_pretrained(module, folder, name, **lenient)
+        outcome = model.load_adapter(folder, name, **lenient)
+        strays = [key for key in outcome.unexpected_keys if not _SAVED_TWICE.search(key)]
+        if faults := [*outcome.missing_keys, *strays]:
+            raise ValueError(f"{len(faults)} keys are missing or unexpected, such as {faults[0]}.")
+        return model.eval()
 
     def _resize_vocabulary(self, module: Any) -> None:
         """Size the embeddings by the saved tensors: tables are often padded past the tokenizer."""

@@ -1,6 +1,6 @@
 """Exchanges as token ids, with the positions that a loss is taken over."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import jinja2
@@ -45,6 +45,7 @@ class ReplyEncoder:
         row: int = 0,
         whole: bool = True,
         every_turn: bool = False,
+        muted: Collection[str] = (),
     ) -> Tokens:
         """A `whole` reply is followed by its end token. `every_turn` scores earlier replies too."""
         prompt, answer = self.prompter.exchange(context or "", reply)
@@ -53,16 +54,19 @@ class ReplyEncoder:
         ids = prompt + answer
         scored = list(range(len(prompt), len(ids)))
         if every_turn and not source and not isinstance(context, str):
-            scored[:0] = self._earlier_replies(context, ids)
+            scored[:0] = self._earlier_replies(context, ids, muted)
         limit = self.limit or len(ids) + len(source)
         cut = max(len(ids), len(source)) > limit
         scored = [at for at in scored if at < limit]
         return Tokens(ids[:limit], scored, source[:limit], cut=cut, row=row)
 
-    def _earlier_replies(self, context: Messages, ids: list[int]) -> list[int]:
+    def _earlier_replies(
+        self, context: Messages, ids: list[int], muted: Collection[str]
+    ) -> list[int]:
         scored: list[int] = []
         for at, turn in enumerate(context):
-            if turn.role == "assistant" and any(each.role == "user" for each in context[:at]):
+            answers = turn.role == "assistant" and any(x.role == "user" for x in context[:at])
+            if answers and turn.content not in muted:
                 prompt, answer = self.prompter.exchange(context[:at], turn.content)
                 end = len(prompt) + len(answer)
                 # Some templates rewrite earlier turns, which are then not what the model wrote.
@@ -79,7 +83,7 @@ class RewardEncoder:
         self.prompter = prompter
         self.limit = min(limit or 10**9, prompter.tokenizer.model_max_length)
 
-    def encode(self, context: Messages | str, reply: str, *, row: int = 0, **_: bool) -> Tokens:
+    def encode(self, context: Messages | str, reply: str, *, row: int = 0, **_: object) -> Tokens:
         tokenizer, segments = self.prompter.tokenizer, []
         if self.prompter.template is None or isinstance(context, str):
             prompt = context if isinstance(context, str) else plain_text(context)
