@@ -14,8 +14,9 @@ import torch
 import assay
 from assay.training.learner import Learner
 from assay.training.parts import UNLEARNING, Observer
+from assay.training.preparation import read_rows
 from assay.training.recipe import Recipe
-from assay.training.run import read_rows, run_recipe
+from assay.training.run import run_recipe
 from claims.toy import mean_and_range, rows_file, toy_model
 
 FORGOTTEN, MOST_STEPS = list(range(10)), 150

@@ -14,6 +14,7 @@ from assay.cli.app import app
 from assay.explanations.ranking import influential_phases, standing_out
 from assay.explanations.viewpoint import Viewpoint
 from assay.render import render
+from assay.training import stability
 from assay.training.learner import Learner
 from tests.support.planting import AUDIT, PLANTED, TRAIN, suite
 from tests.support.suites import write_jsonl
@@ -206,3 +207,19 @@ def test_noise_seldom_stands_out_and_phases_join():
     rng = np.random.default_rng(0)
     assert sum(standing_out(rng.normal(size=300)) > 0 for _ in range(200)) < 20
     assert influential_phases(np.r_[[5] * 4, [1] * 14, [4] * 2]) == [[0, 0.2], [0.9, 1]]
+
+
+def test_unstable_training_is_named_and_confirms_no_rows(story, monkeypatch):
+    assert not assay.report(story.candidate).warnings
+    hot = assay.train(story.recipe(adapter="full", learning_rate=1.0), out="hot")
+    assert "Training was unstable" in hot.warnings[0]
+    assert assay.explain_data(story.audit("hot"), recipe="hot").findings[0].cause != "confirmed"
+    monkeypatch.setattr(stability, "worst_stretch", lambda *_: 99.0)
+    (finding,) = assay.explain_data(story.audit(out="real"), recipe=story.candidate).findings
+    assert (finding.cause, "Mend that first" in finding.summary) == ("undecided", True)
+
+
+def test_a_few_hard_rows_are_no_unstable_stretch():
+    assert stability.worst_stretch([1, 1, 9, 1, 1, 1], 8) == 1
+    assert stability.worst_stretch([1, 9, 9, 9, 1, 1], 8) == 9
+    assert stability.worst_stretch([1, 9, 9, 9, 1, 1], 1) is None

@@ -143,7 +143,8 @@ def test_a_loss_that_turns_nan_keeps_the_last_good_checkpoint(tiny, recipe):
         calls: ClassVar[list] = []
 
         def losses(self, learner, lessons):
-            self.calls.append(1)
+            if self.calls or torch.is_grad_enabled():
+                self.calls.append(1)
             return super().losses(learner, lessons) * (torch.nan if len(self.calls) == 5 else 1)
 
     OBJECTIVES.register("souring", Souring)

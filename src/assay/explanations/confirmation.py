@@ -21,6 +21,7 @@ from assay.stats.cause import CauseTest
 from assay.training.loop import Diverged, Progress
 from assay.training.recipe import Recipe
 from assay.training.run import run_recipe
+from assay.training.stability import STABILITY
 
 CLEANED, CONTROL = "without the suspects", "without random rows"
 FEWEST_ITEMS = 10
@@ -72,11 +73,12 @@ def confirm(
         CONTROL: random.Random(run.config.seed).sample(others, min(count, len(others) - 1)),
     }
     specs = {"baseline": run.as_audited("baseline")}
+    trained = {}
     for role, rows in removed.items():
         logging.getLogger(__name__).info("Retraining %s, for %s.", role, plan.name)
         model = folder / role.replace("the ", "").replace(" ", "-")
         try:
-            run_recipe(without(recipe, rows), model, progress=progress)
+            trained[role] = run_recipe(without(recipe, rows), model, progress=progress)
         except Diverged:
             finding.cause = "undecided"
             finding.summary = (
@@ -92,7 +94,16 @@ def confirm(
         fit_to_models(plan, panel)
         test, scores = _compare(run, plan, panel, alpha, progress)
     finding.details["model without the suspects"] = str(specs[CLEANED].model)
-    _describe(finding, test, scores, alpha)
+    unstable = [each.summary for each in trained[CLEANED].findings if each.name == STABILITY]
+    _describe(finding, test, scores, alpha, unstable=bool(unstable))
+    finding.notes += [f"Without the suspects too: {each}" for each in unstable]
+    left = scores.mean(scores.clipped(scores.by_role["baseline"] - scores.by_role[CLEANED])) or 0.0
+    left *= -1 if scores.scale.lower_is_better else 1
+    if finding.cause == "confirmed" and left > plan.tolerance:
+        finding.notes.append(
+            f"Without the suspects, the model still scored {figure(left)} worse than the baseline, "
+            "which is beyond the tolerance. There may be a second cause."
+        )
     audited = next(each for each in run.report.findings if each.name == plan.name)
     finding.tables[0].rows.append(["The candidate, on the audit's items", audited.candidate])
 
@@ -128,7 +139,9 @@ def _compare(
     return test, Scores.of(rows, roles, scale)
 
 
-def _describe(finding: Finding, test: CauseTest, scores: Scores, alpha: float) -> None:
+def _describe(
+    finding: Finding, test: CauseTest, scores: Scores, alpha: float, *, unstable: bool
+) -> None:
     means = {role: scores.mean(values) for role, values in scores.by_role.items()}
     shown = {role: "nothing" if mean is None else figure(mean) for role, mean in means.items()}
     rows = counted(int(finding.details["suspects"]), "row")
@@ -136,7 +149,15 @@ def _describe(finding: Finding, test: CauseTest, scores: Scores, alpha: float) -
         f"Retrained without the {rows} under suspicion, the model scores {shown[CLEANED]}; without "
         f"as many random rows, {shown[CONTROL]}; the baseline, {shown['baseline']}."
     )
-    if test.verdict == "confirmed":
+    finding.cause = test.verdict
+    if test.verdict == "confirmed" and unstable:
+        # Unstable training magnifies whatever rows it meets, harmless ones included.
+        finding.cause = "undecided"
+        reading = (
+            "Removing the suspects helps, but training is unstable without them too, so they may "
+            "be harmless at a sound learning rate. Mend that first."
+        )
+    elif test.verdict == "confirmed":
         reading = "Removing the suspects undoes more than half of the regression."
     elif test.verdict == "not these rows":
         reading = (
@@ -150,7 +171,6 @@ def _describe(finding: Finding, test: CauseTest, scores: Scores, alpha: float) -
         )
     else:
         reading = "That is too close to half of the regression for these items to settle."
-    finding.cause = test.verdict
     finding.summary = f"{measured} {reading}"
     finding.items = len(scores.has_error)
     finding.errors = int(scores.has_error.sum())

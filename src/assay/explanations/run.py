@@ -26,7 +26,7 @@ from assay.training.learner import Learner
 from assay.training.loop import Progress
 from assay.training.parts import UNLEARNING
 from assay.training.recipe import saved_recipe
-from assay.training.run import thinned
+from assay.training.reporting import thinned
 
 COMMAND = "explain data"
 ROWS_FILE = "rows.csv"

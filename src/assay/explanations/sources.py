@@ -11,8 +11,8 @@ from assay.explanations.failed_run import FailedRun
 from assay.models.spec import ModelSpec
 from assay.training.learner import Learner
 from assay.training.parts import OBJECTIVES, UNLEARNING, Objective
+from assay.training.preparation import chosen_rows
 from assay.training.recipe import Part, Recipe, RecipeLike, Rows, saved_recipe
-from assay.training.run import chosen_rows
 
 _LONGEST_CHAIN = 100
 

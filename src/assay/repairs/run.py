@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import Field
 
 from assay.checks.spec import CheckSpec
-from assay.core.errors import InputError, suggest
+from assay.core.errors import InputError, RunError, suggest
 from assay.core.files import writing
 from assay.core.options import Options
 from assay.core.report import Finding, Report
@@ -25,10 +25,11 @@ from assay.repairs.gating import gate_repair
 from assay.repairs.suspects import Suspects, find_suspects, given_suspects
 from assay.repairs.unlearn import unlearn, unlearning_recipe
 from assay.training.learner import Learner
-from assay.training.loop import Progress
+from assay.training.loop import Diverged, Progress
+from assay.training.output import refuse_occupied
 from assay.training.parts import REGULARISERS, UNLEARNING
 from assay.training.recipe import RecipeLike
-from assay.training.run import refuse_occupied, run_recipe
+from assay.training.run import run_recipe
 from assay.training.saving import holds_model, marker_last
 
 METHODS = ("retrain", "unlearn", *UNLEARNING)
@@ -171,6 +172,8 @@ def _mend(
 def _resumable() -> Iterator[None]:
     try:
         yield
+    except Diverged as error:
+        raise RunError(f"{error.facts} Lower the learning rate, and pick another --out.") from None
     except BaseException as error:
         # What the steps within advise is not how a repair goes on.
         error.__notes__ = [] if isinstance(error, InputError) else ["To go on, repeat the command."]
@@ -180,7 +183,7 @@ def _resumable() -> Iterator[None]:
 def _account(
     method: str, suspects: Suspects, training: Training, trained: Report, attempt: Attempt
 ) -> Finding:
-    loss, *_, last = [trained.findings[0], *trained.findings]
+    loss, last = trained.findings[0], trained.findings[-1]
     rows = f"{counted(len(suspects.rows), 'row')} of {training.data.source}"
     finding = Finding(name="repair", summary=f"Retrained without {rows}.", curves=loss.curves)
     if method != "retrain":

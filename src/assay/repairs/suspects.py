@@ -12,7 +12,7 @@ from assay.explanations.run import explain, next_folder
 from assay.explanations.sources import Training
 from assay.training.learner import Learner
 from assay.training.loop import Progress
-from assay.training.run import chosen_rows
+from assay.training.preparation import chosen_rows
 
 
 @dataclass

@@ -18,9 +18,10 @@ from assay.training.learner import Learner, Lesson
 from assay.training.loop import Progress, Trainer, backward
 from assay.training.objectives import Sft
 from assay.training.parts import ADAPTERS, OBJECTIVES, UNLEARNING
+from assay.training.preparation import prepare
 from assay.training.processes import Processes
 from assay.training.recipe import Recipe
-from assay.training.run import prepare, run_recipe
+from assay.training.run import run_recipe
 from assay.training.schedule import Step
 from assay.training.whole_gradients import dot, gradient_of, spread
 

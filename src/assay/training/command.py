@@ -28,7 +28,8 @@ def train(
         RunError: Training broke; the last good checkpoint is kept.
     """
     require_extra("local", "Training", "torch", "transformers", "peft", "accelerate")
-    from assay.training.run import output_folder, run_recipe
+    from assay.training.output import output_folder
+    from assay.training.run import run_recipe
 
     loaded = Recipe.load(recipe)
     folder = output_folder(recipe, loaded, out, resume=resume)

@@ -27,6 +27,10 @@ Points = list[tuple[float, float]]
 class Diverged(RunError):
     """The loss or its gradient stopped being a number."""
 
+    def __init__(self, facts: str, advice: str = "") -> None:
+        super().__init__(f"{facts} {advice}".strip())
+        self.facts = facts
+
 
 def backward(
     learner: Learner, objective: Objective, lessons: Sequence[Lesson], scale: float
@@ -70,13 +74,9 @@ class Trainer:
         """Steps taken."""
         self._optimizer = self._new_optimizer()
         self._every = recipe.checkpoint_every or min(math.ceil(self.schedule.total / 10), 500)
-        self._uses_reference = any(each and each.uses_reference for each in self._objectives)
+        self._uses_reference = any(x and x.uses_reference for x in (objective, self.regulariser))
         if self._uses_reference:
             learner.set_reference()
-
-    @property
-    def _objectives(self) -> tuple[Objective | None, ...]:
-        return self.objective, self.regulariser
 
     def _new_optimizer(self) -> torch.optim.Optimizer:
         assert self.recipe.learning_rate is not None
@@ -189,13 +189,13 @@ class Trainer:
             return
         if not self.done:
             raise Diverged(
-                "The loss is NaN or infinite before any training. Check the model's weights, or "
-                "set its precision to float32."
+                "The loss is NaN or infinite before any training.",
+                "Check the model's weights, or set its precision to float32.",
             )
         kept = saving.latest_checkpoint(self.folder)
         raise Diverged(
             f"The loss turned NaN or infinite after step {self.done:,} of {self.schedule.total:,}. "
-            + (f"The last good checkpoint is {kept}. " if kept else "No checkpoint was due yet. ")
-            + f"Lower learning_rate (now {self.recipe.learning_rate:g}) or set the model's "
-            "precision to float32, and pass --resume."
+            + (f"The last good checkpoint is {kept}." if kept else "No checkpoint was due yet."),
+            f"Lower learning_rate (now {self.recipe.learning_rate:g}) or set the model's "
+            "precision to float32, and pass --resume.",
         )

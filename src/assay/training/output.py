@@ -1,0 +1,51 @@
+"""Where a run may write, and what a resumed one may change."""
+
+from pathlib import Path
+
+from assay.core.errors import InputError
+from assay.training import saving
+from assay.training.recipe import RECIPE_FILE, Recipe, RecipeLike, has_saved_recipe
+
+# What a resumed run may change: how it runs, and what mends a loss that turned NaN.
+_MENDABLE = {"learning_rate", "clip", "checkpoint_every", "gradient_checkpointing", "data"}
+_MENDABLE_IN_MODEL = {"precision", "device", "batch_size"}
+
+
+def output_folder(
+    given: RecipeLike, recipe: Recipe, out: str | Path | None, *, resume: bool
+) -> Path:
+    if out is not None or recipe.out is not None:
+        return Path(str(out or recipe.out)).expanduser()
+    if resume and isinstance(given, str | Path):
+        return Path(given) if Path(given).is_dir() else Path(given).parent
+    raise InputError("Say where to write the model: `out:` in the recipe, or --out DIR.")
+
+
+def refuse_occupied(folder: Path, *, resume: bool, besides: Path | None = None) -> None:
+    if saving.holds_model(folder):
+        raise InputError(f"{folder} holds a model, and assay never overwrites one. Pick another.")
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Name a folder to write the model to.")
+    if saving.latest_checkpoint(folder) and not resume:
+        raise InputError(f"{folder} holds an unfinished run. Pass --resume, or pick another.")
+    left_by_a_run = (RECIPE_FILE, saving.CHECKPOINTS, saving.TRAJECTORY)
+    ours = left_by_a_run if has_saved_recipe(folder) else ()
+    others = [path for path in folder.glob("[!.]*") if path != besides and path.name not in ours]
+    # A run that was killed while it saved its model has left some of that model's files.
+    if others and not (ours and saving.latest_checkpoint(folder)):
+        raise InputError(
+            f"{folder} holds other files, such as {others[0].name}. Name a new folder."
+        )
+
+
+def require_same(old: Recipe, new: Recipe) -> None:
+    before, after = old.stored(), new.stored()
+    for values in (before, after):
+        values["model"] = {k: v for k, v in values["model"].items() if k not in _MENDABLE_IN_MODEL}
+    for name in sorted((before.keys() | after.keys()) - _MENDABLE):
+        if before.get(name) != after.get(name):
+            what = "other training rows" if name == "data_digest" else f"another `{name}`"
+            raise InputError(
+                f"This run began with {what}, and cannot change midway. Restore it, or train "
+                "into a new folder."
+            )
