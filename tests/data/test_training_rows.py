@@ -68,6 +68,12 @@ def test_every_preference_layout_gives_the_same_pair(row):
     assert only(row) == ([("user", ASK["content"])], "3", "4")
 
 
+def test_one_choice_of_columns_serves_both_losses():
+    row = {"prompt": "p", "output": "x", "chosen": "a", "rejected": "b"}
+    assert only(row, pairs=False, columns={"completion": "chosen"})[1:] == ("a", None)
+    assert only(row, pairs=True, columns={"completion": "chosen"})[1:] == ("a", "b")
+
+
 def test_system_text_history_and_plain_text():
     row = {"system": "Be brief.", "history": [["Hi", "Hello"]], "instruction": "Go", "output": "Ok"}
     turns = [("system", "Be brief."), ("user", "Hi"), ("assistant", "Hello"), ("user", "Go")]

@@ -140,7 +140,8 @@ def _desirability(table: Table, roles: Mapping[str, str]) -> list[Any]:
 
 
 def _find_roles(table: Table, chosen: dict[str, str], pairs: bool | None) -> dict[str, str]:
-    roles = table.assign(TRAINING_COLUMNS, chosen)
+    # Pairs have no completion, and one that was named for another loss must not take their column.
+    roles = table.assign(TRAINING_COLUMNS, {**chosen, "completion": ""} if pairs else chosen)
     has_pairs = roles.keys() >= {"chosen", "rejected"}
     names = shorten(", ".join(map(repr, table.columns)), 300)
     if pairs and not has_pairs:

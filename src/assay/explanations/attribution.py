@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Literal
 
@@ -22,10 +22,12 @@ from assay.explanations.viewpoint import Viewpoint
 from assay.models.local.hooks import linear_layers
 from assay.models.spec import ModelSpec
 from assay.training.gradients import Tap, View, random_views
-from assay.training.learner import Learner
+from assay.training.learner import Learner, Lesson
 from assay.training.loop import Progress
 from assay.training.parts import Objective
 from assay.training.trajectory import StoredTrajectory
+
+_MOST_SCORED = 160
 
 
 class Search(Options):
@@ -60,13 +62,21 @@ class Attribution:
         shuffled = sorted(rows, key=lambda row: row.key)
         lessons, done = self.learner.lessons(self.data, shuffled, notes), 0
         while chunk := list(islice(lessons, ranking.SAMPLE)):
-            for batch in self.learner.batches(chunk):
+            for batch in chain.from_iterable(map(self._lighter, self.learner.batches(chunk))):
                 found = self.tap.of_rows(self.learner, self.objective, batch)
                 _require_finite(found, self.data.where(batch[0].row.number))
                 yield [each.row.number for each in batch], found
                 done += len(batch)
                 if progress is not None:
                     progress([Finding(name="rows", items=done, details={"total": len(rows)})])
+
+    def _lighter(self, batch: list[Lesson]) -> list[list[Lesson]]:
+        """Split long replies up: their logits set the peak, and a large file has many."""
+        replies = [each for lesson in batch for each in (lesson.reply, lesson.rejected) if each]
+        scored = sum(len(each.scored) for each in replies)
+        if self.learner.device.type != "cpu" or len(batch) == 1 or scored <= _MOST_SCORED:
+            return [batch]
+        return self._lighter(batch[::2]) + self._lighter(batch[1::2])
 
 
 def _require_finite(gradients: Tensor, where: str) -> None:

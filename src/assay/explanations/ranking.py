@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 import torch
@@ -41,8 +40,8 @@ def cosine(batches: Batches, queries: Tensor, rows: int) -> Scores:
     if sum(len(numbers) for numbers, _ in sample) >= _FEWEST_TO_CENTRE:
         queries = queries - torch.outer(queries @ common, common)
     directions = normalize(queries)
-    for numbers, gradients in chain(sample, units):
-        scores[numbers] = (gradients @ directions.T).cpu().numpy()
+    while batch := sample.pop() if sample else next(units, None):
+        scores[batch[0]] = (batch[1] @ directions.T).cpu().numpy()
     return scores
 
 
