@@ -34,9 +34,9 @@ def tokens(tokenizer, text):
 @pytest.fixture
 def loads(monkeypatch):
     """The folders whose weights were loaded."""
-    seen, original = [], network.Network._load
+    seen, original = [], network.Network.load
     monkeypatch.setattr(
-        network.Network, "_load", lambda self: seen.append(self.checkpoint.name) or original(self)
+        network.Network, "load", lambda self: seen.append(self.checkpoint.name) or original(self)
     )
     return seen
 
