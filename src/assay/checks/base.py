@@ -73,7 +73,7 @@ class Outcome:
     score: float | None
     text: str = ""
     flags: tuple[str, ...] = ()
-    """Any of cut-off, refused, filtered, unparsed and too-long."""
+    """Any of settled, cut-off, refused, filtered, unparsed and too-long."""
     note: str | None = None
     raw: float | None = None
     """The score before clipping, where it was clipped."""
@@ -103,6 +103,8 @@ class Decoding:
     temperature: float = 0.0
     samples: int = 1
     stop: tuple[str, ...] = ()
+    whole: bool = False
+    """Don't stop a reply once its score is settled."""
 
     def request(self, trial: Trial) -> Generate:
         # A greedy reply has no use for the run's seed, and without it is found in the cache.
@@ -163,7 +165,8 @@ class Check(ABC):
 
     def contrast(self, trial: Trial, worse: Outcome, better: Outcome) -> Contrast:
         """How two outcomes of a trial differ, for tracing a regression to training rows."""
-        whole = ("cut-off" not in worse.flags, "cut-off" not in better.flags)
+        ends = [{"cut-off", "settled"}.isdisjoint(each.flags) for each in (worse, better)]
+        whole = (ends[0], ends[1])
         return Contrast(turns_of(self.opening_request(trial)), worse.text, better.text, whole)
 
 

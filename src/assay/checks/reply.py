@@ -1,8 +1,8 @@
 """Checks in which each model writes a reply that is then scored."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import ClassVar
 
@@ -40,6 +40,13 @@ class ReplyScorer(Scorer):
 
     def grade_all(self, replies: Sequence[tuple[Item, str]], panel: Panel) -> list[Grade]:
         return [self.grade(item, reply) for item, reply in replies]
+
+    def settled_by(self, item: Item) -> Callable[[str], bool] | None:
+        """A test of a reply's start that holds only if no ending could change the score.
+
+        Make it a frozen dataclass: it is pickled, and its `repr` keys the shortened replies.
+        """
+        return None
 
     def scale(self) -> Scale:
         return Scale()
@@ -126,7 +133,8 @@ class ReplyCheck(Check):
         self._scorer.prepare(panel)
 
     def opening_request(self, trial: Trial) -> Request:
-        return self.decoding.request(trial)
+        enough = None if self.decoding.whole else self._scorer.settled_by(trial.item)
+        return replace(self.decoding.request(trial), enough=enough)
 
     def score(self, trials: Sequence[Trial], panel: Panel) -> dict[str, list[Outcome]]:
         items = [trial.item for trial in trials]

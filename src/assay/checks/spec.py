@@ -64,6 +64,8 @@ class CheckSpec(Options):
     """The longest reply, reasoning included."""
     stop: list[str] = Field(default_factory=list)
     """Texts that end a reply."""
+    whole_replies: bool = False
+    """Let a local model finish a reply whose score is already certain."""
     keep_order: bool = False
     """Don't shuffle choices."""
     columns: dict[str, str] = Field(default_factory=dict)
@@ -144,7 +146,9 @@ class CheckSpec(Options):
         if self.keep_order and name == "choice":
             options["keep_order"] = True
         scorer = SCORERS.get(name).parse(options, f"The scorer {name} of {self.title}")
-        decoding = Decoding(self.max_tokens, self.temperature, self.samples, tuple(self.stop))
+        decoding = Decoding(
+            self.max_tokens, self.temperature, self.samples, tuple(self.stop), self.whole_replies
+        )
         return scorer.check(suite, decoding)
 
     def _named_scorer(self) -> tuple[str | None, dict[str, Any]]:

@@ -1,11 +1,13 @@
 """The list of commands. Each imports the library only when it runs."""
 
+import sys
 from typing import Annotated
 
 import typer
 
 from assay import __version__
 from assay.cli import gate, mending, reports, results
+from assay.cli.options import with_ray_value
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(gate.audit)
@@ -41,4 +43,4 @@ def _root(
 
 
 def main() -> None:
-    app(prog_name="assay")
+    app(with_ray_value(sys.argv[1:]), prog_name="assay")

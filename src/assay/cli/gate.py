@@ -25,6 +25,11 @@ def _run_flags(
     dry_run: o.DryRun = False,
     no_cache: o.NoCache = False,
     reserve: o.Reserve = None,
+    budget_items: o.BudgetItems = None,
+    budget_seconds: o.BudgetSeconds = None,
+    budget_tokens: o.BudgetTokens = None,
+    ray: o.Ray = None,
+    replicas: o.Replicas = None,
 ) -> None:
     """Declares the flags of a stored run."""
 
@@ -36,6 +41,7 @@ def audit(
     tolerance: o.Tolerance = None,
     all_items: o.AllItems = False,
     allow_undecided: o.AllowUndecided = False,
+    fail_fast: o.FailFast = False,
     baseline_quantize: o.SideQuantize = None,
     candidate_quantize: o.SideQuantize = None,
     baseline_revision: o.SideRevision = None,

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -19,6 +20,9 @@ def option(panel: str | None, text: str, *names: str, metavar: str | None = None
 
 VERDICT, READING, REPLIES = "Verdict", "Reading files", "Replies"
 MODELS, SIDES, ENDPOINTS = "Models", "One side only", "Endpoints"
+SPENDING = "Speed and cost"
+
+_RAY_ADDRESS = re.compile(r"auto|local|ray://\S+|(?!openai:)([\w.-]+|\[[\w:]+\]):\d+")
 
 Precisions = Literal["auto", "float32", "bfloat16", "float16"]
 Quantizations = Literal["int8", "int4", "bnb-8bit", "bnb-4bit"]
@@ -94,6 +98,24 @@ Reserve = Annotated[
     option(VERDICT, "Withhold this share of the groups for later use.", metavar="SHARE"),
 ]
 
+FailFast = Annotated[bool, option(SPENDING, "Stop every check once one fails.", "--fail-fast")]
+BudgetItems = Annotated[int | None, option(SPENDING, "The most items for each check.", metavar="N")]
+BudgetSeconds = Annotated[
+    float | None, option(SPENDING, "Start no new round after this long.", metavar="S")
+]
+BudgetTokens = Annotated[
+    int | None, option(SPENDING, "The most tokens to read and write, in all.", metavar="N")
+]
+Ray = Annotated[
+    str | None,
+    option(
+        SPENDING, "Run local models on a Ray cluster. Default: this machine.", metavar="[ADDRESS]"
+    ),
+]
+Replicas = Annotated[
+    int | None, option(SPENDING, "Ray workers. Default: one for each GPU or machine.", metavar="N")
+]
+
 Column = Annotated[
     Texts,
     option(
@@ -124,6 +146,9 @@ Stop = Annotated[
     Texts,
     option(REPLIES, r"Text that ends a reply; \n is a line break. Repeatable.", metavar="TEXT"),
 ]
+WholeReplies = Annotated[
+    bool, option(REPLIES, "Let replies finish once their score is certain.", "--whole-replies")
+]
 
 _PRECISION = "auto, float32, bfloat16 or float16."
 _QUANTIZE = "Quantise on loading: int8, int4, bnb-8bit or bnb-4bit."
@@ -139,7 +164,14 @@ Device = Annotated[
     str | None,
     option(MODELS, "cpu, cuda, cuda:1 or mps. Default: the best present.", metavar="NAME"),
 ]
-BatchSize = Annotated[int | None, option(MODELS, "Sequences computed at once.", metavar="N")]
+BatchSize = Annotated[int | None, option(MODELS, "The most sequences at once.", metavar="N")]
+Memory = Annotated[
+    float | None, option(MODELS, "Gigabytes to keep to. Default: what is free.", metavar="GB")
+]
+Engine = Annotated[
+    Literal["auto", "plain"] | None,
+    option(MODELS, "plain computes every sequence whole.", metavar="auto|plain"),
+]
 Window = Annotated[
     int | None, option(MODELS, "The limit in tokens, if not the configured one.", metavar="N")
 ]
@@ -191,11 +223,14 @@ def model_flags(
     temperature: Temperature = None,
     max_tokens: MaxTokens = None,
     stop: Stop = None,
+    whole_replies: WholeReplies = False,
     system: System = None,
     precision: Precision = None,
     template: Template = None,
     device: Device = None,
     batch_size: BatchSize = None,
+    memory: Memory = None,
+    engine: Engine = None,
     window: Window = None,
     base: Base = None,
     trust_remote_code: TrustRemoteCode = False,
@@ -234,6 +269,8 @@ def library_arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
         given.pop(name, None)
     if given.pop("no_cache", False):
         given["cache"] = False
+    if given.get("ray") == "":
+        given["ray"] = True
     if "column" in given:
         given["columns"] = _pairs(given.pop("column"), "--column")
     if "scorer_option" in given:
@@ -244,6 +281,14 @@ def library_arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
     if "prompt_template" in given:
         given["prompt_template"] = given["prompt_template"].replace(r"\n", "\n")
     return given
+
+
+def with_ray_value(arguments: list[str]) -> list[str]:
+    """Typer has no flag with an optional value, so a bare `--ray` is given an empty one."""
+    return [
+        "--ray=" if word == "--ray" and not _RAY_ADDRESS.fullmatch(following) else word
+        for word, following in zip(arguments, [*arguments[1:], ""], strict=False)
+    ]
 
 
 def _pairs(entries: list[str], flag: str) -> dict[str, str]:

@@ -13,19 +13,15 @@ from assay.core.options import Options
 from assay.data.choices import AnswerFormat
 from assay.data.numbers import DecimalMark
 from assay.data.yaml_file import read_yaml
-from assay.models.spec import ModelSpec, Precision
+from assay.models.spec import Engine, ModelSpec, Precision
 from assay.stats.arguments import check_alpha
 
 CONFIG_FORMAT = 1
 DEFAULT_CONFIG = Path("assay.yaml")
 RUNNING_SETTINGS = {
-    "batch_size",
-    "concurrency",
-    "timeout",
-    "retries",
-    "patience",
-    "key_env",
-    "cache",
+    *("batch_size", "memory", "engine", "ray", "replicas", "cache"),
+    *("concurrency", "timeout", "retries", "patience", "key_env"),
+    *("fail_fast", "budget_items", "budget_seconds", "budget_tokens"),
 }
 """What a resumed run may change, since it doesn't alter what is measured."""
 
@@ -41,6 +37,12 @@ class Settings(TypedDict, total=False):
     all_items: bool
     reserve: float
     cache: bool
+    fail_fast: bool
+    budget_items: int
+    budget_seconds: float
+    budget_tokens: int
+    ray: bool | str
+    replicas: int
     scorer: str | Callable[..., Any]
     scorer_options: Mapping[str, Any]
     tolerance: float
@@ -48,6 +50,7 @@ class Settings(TypedDict, total=False):
     temperature: float
     max_tokens: int
     stop: Sequence[str]
+    whole_replies: bool
     keep_order: bool
     columns: Mapping[str, str]
     prompt_template: str
@@ -60,6 +63,8 @@ class Settings(TypedDict, total=False):
     template: str
     device: str
     batch_size: int
+    memory: float
+    engine: Engine
     window: int
     base: str
     trust_remote_code: bool
@@ -84,6 +89,21 @@ class RunOptions(Options):
     """The share of each suite's groups to withhold for later use."""
     cache: bool = True
     """Reuse replies across runs."""
+    fail_fast: bool = False
+    """Stop every check as soon as one fails."""
+    budget_items: int | None = Field(None, ge=1)
+    """The most items for each check."""
+    budget_seconds: float | None = Field(None, gt=0)
+    """Start no new round after this long. A resumed run gets as long again."""
+    budget_tokens: int | None = Field(None, ge=1)
+    """The most tokens to read and write, over all models. A resumed run gets as many again."""
+    ray: bool | str = False
+    """Run local models on Ray: a cluster's address, or true for `RAY_ADDRESS` or this machine."""
+    replicas: int | None = Field(None, ge=1, le=1024)
+    """Ray workers. Default: one for each GPU, or without any, for each machine."""
+
+    def most_units(self, available: int) -> int:
+        return min(available, self.budget_items or available)
 
 
 class RunConfig(RunOptions):
@@ -115,6 +135,8 @@ def build_config(
     _refuse_unknown(settings, Settings.__annotations__, "The arguments")
     options = RunOptions.parse(_fields_of(RunOptions, {**file, **settings}), "The run")
     check_alpha(options.alpha)
+    if options.replicas and not options.ray:
+        raise InputError("--replicas counts Ray workers. Add --ray, or leave it out.")
     specs = {role: _model(role, given, file, folder, settings) for role, given in models.items()}
     checks = _checks(suites, file, folder, _fields_of(CheckSpec, settings))
     return RunConfig(**options.given(), models=specs, checks=checks)

@@ -17,7 +17,8 @@ _USUAL_LIKELIHOOD_SHIFT = 0.1
 
 def estimate(plan: Plan, config: RunConfig, panel: RunPanel) -> Finding:
     check = plan.check
-    requests = [check.opening_request(plan.trial(at)) for u in plan.units for at in u.positions]
+    units = plan.units[: config.budget_items]
+    requests = [check.opening_request(plan.trial(at)) for unit in units for at in unit.positions]
     calls = len(requests) * check.samples * len(panel.models)
     read = check.samples * sum(
         model.count_tokens(panel.adapted(role, request))
@@ -27,9 +28,9 @@ def estimate(plan: Plan, config: RunConfig, panel: RunPanel) -> Finding:
     written = calls * check.decoding.max_tokens if check.decoding else 0
     finding = Finding(
         name=plan.name,
-        items=len(plan.units),
+        items=len(units),
         summary=(
-            f"All {counted(len(plan.units), 'item')} would take {counted(calls, 'request')}, "
+            f"All {counted(len(units), 'item')} would take {counted(calls, 'request')}, "
             f"reading about {read:,} tokens and writing at most {written:,}."
         ),
         guarantee=Guarantee(kind="estimate", method="token counts and 1,000 simulated runs"),
@@ -64,7 +65,7 @@ def _add_chances(finding: Finding, plan: Plan, config: RunConfig) -> None:
         tolerance=share,
         alpha=config.alpha,
         checks=len(config.checks),
-        items=len(plan.units),
+        items=config.most_units(len(plan.units)),
     )
     drop = min(2 * share or _USUAL_FLIPS, 1.0)
     if plan.check.scale.bounded:

@@ -15,9 +15,9 @@ from assay.data.suite import Suite
 from assay.gate.config import RunConfig
 from assay.gate.evidence import LONGEST_TEXT, ExampleKind, examples_of, slices_of
 from assay.gate.plan import Plan, slice_columns
-from assay.gate.runner import Tally, new_test
 from assay.gate.scores import Scores
 from assay.gate.store import ScoredRow
+from assay.gate.tally import Tally, new_test
 from assay.gate.wording import LIKE_THE_SUITE, paired_finding
 from assay.stats.single_look import gaffke_interval, t_interval
 
@@ -27,6 +27,7 @@ CHOSEN_BEFOREHAND = (
 )
 EARLY_STOP = "An estimate from an early stop tends to overstate the change; its interval holds."
 _FLAG_ADVICE = {
+    "settled": "were stopped once their score was certain; --whole-replies lets them finish",
     "cut-off": "were cut off by --max-tokens or the window, and scored as they stood",
     "unparsed": "held no readable answer, and got the worst score",
     "refused": "were refused by the server, and scored as empty",
@@ -36,11 +37,18 @@ _FLAG_ADVICE = {
 
 def finding_of(tally: Tally, config: RunConfig) -> Finding:
     plan, rows = tally.plan, tally.rows
+    if not rows and tally.cut_short:
+        summary = f"Not run, as {tally.cut_short}."
+        verdict: Verdict | None = "undecided" if tally.test else None
+        details = plan_details(plan)
+        return Finding(name=plan.name, verdict=verdict, items=0, summary=summary, details=details)
     if not rows:
         raise InputError(f"Every prompt in {plan.name} is too long for the models. Shorten them.")
     scores = Scores.of(rows, tally.roles, plan.check.scale)
     finding = _paired(tally, scores, config) if tally.test else _single(plan, scores, config.alpha)
     finding.details = {**plan_details(plan), "rows scored": len(rows), **finding.details}
+    if tally.cut_short:
+        _add_stop(finding, tally)
     if late := tally.late_set_aside:
         finding.details["rows set aside"] = len(plan.set_aside) + late
         finding.notes.append(f"{counted(late, 'row')} proved too long for every model: set aside.")
@@ -50,6 +58,14 @@ def finding_of(tally: Tally, config: RunConfig) -> Finding:
     finding.slices = suite_slices(plan.suite, rows, scores, plan.spec.slices)
     finding.examples = examples_of(scores, lambda at, kind: example_of(plan, rows[at], kind))
     return finding
+
+
+def _add_stop(finding: Finding, tally: Tally) -> None:
+    done = f"{tally.position:,} of {counted(len(tally.plan.units), 'item')}"
+    finding.summary = f"Stopped after {done}, as {tally.cut_short}. {finding.summary}"
+    if tally.stopped and tally.test is None and finding.guarantee:
+        # Only the betting test is valid at a stopping point that the replies had a say in.
+        finding.guarantee.kind = "large-sample"
 
 
 def plan_details(plan: Plan) -> dict[str, int | float | str]:
@@ -89,7 +105,7 @@ def _paired(tally: Tally, scores: Scores, config: RunConfig) -> Finding:
     )
     if test.decided_at is not None:
         finding.details["decided at item"] = test.decided_at
-    if tally.position < len(plan.units):
+    if tally.position < len(plan.units) and not tally.cut_short:
         finding.summary += f" Decided after {test.items:,} of {counted(len(plan.units), 'item')}."
         finding.guarantee.assumes.append(EARLY_STOP)
     assert finding.boundary is not None

@@ -1,92 +1,45 @@
 """The models of a run, behind its store and the cache."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
 
-from assay.core.errors import InputError, RunError
 from assay.core.messages import fold_system, with_system
 from assay.core.text import digest
 from assay.gate.config import RUNNING_SETTINGS
+from assay.gate.seat import Seat
 from assay.gate.store import RunStore
 from assay.models.base import Model
 from assay.models.cache import Cache
-from assay.models.loading import open_models
-from assay.models.requests import Reply, Request, Score, request_key, turns_of, with_turns
+from assay.models.loading import Loader, open_models
+from assay.models.requests import Generate, Reply, Request, Score, in_full, turns_of, with_turns
 from assay.models.spec import ModelSpec
-from assay.models.threads import as_they_finish
-
-_ERRORS_BEFORE_GIVING_UP = 16
-
-
-class _Seat:
-    """One model in a run. It is asked only what neither the run nor the cache has."""
-
-    def __init__(self, owner: str, model: Model, store: RunStore, cache: Cache | None) -> None:
-        self.model = model
-        self._owner = owner
-        self._store = store
-        self._cache = cache
-        self._errors_in_a_row = 0
-
-    @cached_property
-    def _fingerprint(self) -> str | None:
-        version, fact = self.model.version(), f"version:{self._owner}"
-        if self._store.reply_count(self._owner) and self._store.fact(fact) != version:
-            raise InputError(
-                f"{self.model.name} is not what it was when this run began: its files, the "
-                "device or the libraries have changed. Restore it, or start a new run."
-            )
-        self._store.set_fact(fact, version)
-        return self.model.fingerprint()
-
-    def ask(self, requests: Sequence[Request]) -> list[Reply]:
-        keys = [request_key(request) for request in requests]
-        wanted = dict(zip(keys, requests, strict=True))
-        fingerprint = self._fingerprint
-        known = self._store.replies(self._owner, wanted)
-        if self._cache and fingerprint and (absent := wanted.keys() - known.keys()):
-            cached = self._cache.replies(fingerprint, absent)
-            self._store.add_replies(self._owner, cached)
-            known |= cached
-        missing = [key for key in wanted if key not in known]
-        for batch in self.model.run([wanted[key] for key in missing]) if missing else ():
-            fresh = {missing[position]: reply for position, reply in batch.items()}
-            self._store.add_replies(self._owner, fresh)
-            if self._cache and fingerprint:
-                self._cache.keep(fingerprint, fresh)
-            known |= fresh
-        self._stop_if_nothing_works([known[key] for key in wanted])
-        return [known[key] for key in keys]
-
-    def _stop_if_nothing_works(self, replies: list[Reply]) -> None:
-        errors = [each.error for each in replies if each.error and each.finish != "too-long"]
-        worked = any(not each.error for each in replies)
-        self._errors_in_a_row = 0 if worked else self._errors_in_a_row + len(errors)
-        if self._errors_in_a_row >= _ERRORS_BEFORE_GIVING_UP:
-            # The fault is the model's, not the items', so a resumed run asks them again.
-            self._store.forget_errors(self._owner)
-            raise RunError(
-                f"{self.model.name} gave {self._errors_in_a_row} errors in a row, such as: "
-                f"{errors[-1]}. Mend the cause."
-            )
+from assay.models.threads import Workers
 
 
 class RunPanel:
     """Implements `Panel`, and sees that all models under test are asked in the same way."""
 
     def __init__(
-        self, specs: Mapping[str, ModelSpec], store: RunStore, *, cache: bool, connect: bool
+        self,
+        specs: Mapping[str, ModelSpec],
+        store: RunStore,
+        *,
+        cache: bool,
+        connect: bool,
+        opener: Loader = open_models,
     ) -> None:
         self._specs = specs
         self._store = store
         self._connect = connect
         self._cache = Cache() if cache else None
-        self.models = dict(zip(specs, open_models(list(specs.values())), strict=True))
+        self.models = dict(zip(specs, opener(list(specs.values())), strict=True))
         self._seats = {
-            role: _Seat(role, model, store, self._cache) for role, model in self.models.items()
+            role: Seat(role, model, store, self._cache) for role, model in self.models.items()
         }
         self._helper_owners: dict[ModelSpec, str] = {}
         self._adjustments: dict[str, None] = {}
+        # The candidate is likelier to be broken, so it goes first.
+        self._order = list(reversed(self.models))
 
     def connect(self) -> None:
         for model in self.models.values() if self._connect else ():
@@ -118,6 +71,8 @@ class RunPanel:
     def adapted(self, role: str, request: Request) -> Request:
         """The request with the role's system prompt, in a form that every model can take."""
         request = with_turns(request, partial(with_system, system=self._specs[role].system))
+        if not all(model.can("stop-early") for model in self.models.values()):
+            request = in_full(request)
         if not (turns := turns_of(request)):
             return request
         if isinstance(request, Score) and self._without_chat_scoring:
@@ -144,12 +99,39 @@ class RunPanel:
             return self._seats[role].ask(own[role])
 
         remote = [role for role, model in self.models.items() if model.concurrency]
-        waiting = as_they_finish(answer, remote, len(remote))
-        # The candidate is likelier to be broken, so it goes first.
-        answers = {role: answer(role) for role in reversed(self.models) if role not in remote}
+        waiting = Workers(len(remote)).as_they_finish(answer, remote)
+        answers = {role: answer(role) for role in self._order if role not in remote}
+        if any(model.takes_turns() for model in self.models.values()):
+            self._order.reverse()  # Whichever is in memory now goes first next time.
         for finished in waiting:
             answers |= {remote[at]: replies for at, replies in finished.items()}
         return {role: answers[role] for role in self.models}
+
+    def send_ahead(self, requests: Iterable[Request]) -> None:
+        """Let the remote models start on these, so that they don't idle between rounds."""
+        remote = [role for role, model in self.models.items() if model.concurrency]
+        listed = list(requests) if remote else []
+        for role in remote:
+            self._seats[role].send_ahead([self.adapted(role, each) for each in listed])
+
+    def round_sizes(self, request: Request) -> tuple[int, int]:
+        least, most = zip(
+            *(each.round_sizes(request) for each in self.models.values()), strict=True
+        )
+        return max(least), max(most)
+
+    @property
+    def tokens_spent(self) -> int:
+        """Read and written since it opened, helpers included. Stored replies cost none."""
+        return sum(seat.tokens_spent for seat in self._seats.values())
+
+    def most_tokens(self, request: Request) -> int:
+        """What a request could cost, over the models under test."""
+        written = request.max_tokens if isinstance(request, Generate) else 0
+        return sum(
+            model.count_tokens(self.adapted(role, request)) + written
+            for role, model in self.models.items()
+        )
 
     def helper(self, spec: ModelSpec) -> Model:
         return self._helper_seat(spec).model
@@ -158,13 +140,13 @@ class RunPanel:
         add_system = partial(with_system, system=spec.system)
         return self._helper_seat(spec).ask([with_turns(each, add_system) for each in requests])
 
-    def _helper_seat(self, spec: ModelSpec) -> _Seat:
+    def _helper_seat(self, spec: ModelSpec) -> Seat:
         if spec not in self._helper_owners:
             # The count tells apart functions that have one name.
             described = spec.model_dump(exclude=RUNNING_SETTINGS)
             owner = f"helper:{digest(described, len(self._helper_owners))}"
             model = open_models([spec])[0]
-            self._seats[owner] = _Seat(owner, model, self._store, self._cache)
+            self._seats[owner] = Seat(owner, model, self._store, self._cache)
             self._helper_owners[spec] = owner
             if self._connect:
                 model.connect()

@@ -1,5 +1,6 @@
 """Settle, before any reply, which items a check will use and in what order."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from assay.checks.base import Check, Trial
@@ -11,6 +12,7 @@ from assay.data.table import plain_name
 from assay.gate.config import RunConfig
 from assay.gate.panel import RunPanel
 from assay.gate.units import Unit, form_units, shuffled, split_reserve
+from assay.models.requests import Request
 from assay.stats.arguments import resolve_tolerance
 
 
@@ -26,6 +28,8 @@ class Plan:
     reserved: list[Unit]
     set_aside: list[int] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    horizon: int | None = None
+    """The number of units that the bets are sized for, where that is not all of them."""
 
     @property
     def name(self) -> str:
@@ -40,6 +44,12 @@ class Plan:
 
     def trial(self, position: int, sample: int = 0) -> Trial:
         return Trial(self.check.items[position], sample, self.seed)
+
+    def opening_requests(self, units: Iterable[int]) -> Iterator[Request]:
+        """For every sample of every row of the units with these numbers."""
+        for position in (at for unit in units for at in self.units[unit].positions):
+            for sample in range(self.check.samples):
+                yield self.check.opening_request(self.trial(position, sample))
 
     def uses(self) -> dict[int, tuple[str, int | None]]:
         uses: dict[int, tuple[str, int | None]] = dict.fromkeys(self.set_aside, ("set-aside", None))

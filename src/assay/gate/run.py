@@ -18,9 +18,11 @@ from assay.gate.dry_run import estimate
 from assay.gate.findings import finding_of
 from assay.gate.panel import RunPanel
 from assay.gate.plan import Plan, draft_plan, fit_to_models
-from assay.gate.runner import Progress, Tally, run_checks
+from assay.gate.runner import Progress, run_checks
 from assay.gate.store import RunStore
+from assay.gate.tally import Tally
 from assay.gate.wording import overall_summary
+from assay.models.loading import open_models, opener_on_ray
 from assay.models.spec import GIVEN_IN_PYTHON, ModelSpec
 from assay.render.output import REPORT_FILE, refuse_overwrite, write_reports
 
@@ -122,7 +124,9 @@ def _command(roles: Mapping[str, object]) -> str:
 def _panel(
     config: RunConfig, plans: list[Plan], store: RunStore, *, live: bool
 ) -> Iterator[RunPanel]:
-    with closing(RunPanel(config.models, store, cache=config.cache, connect=live)) as panel:
+    opener = opener_on_ray(config.ray, config.replicas) if config.ray and live else open_models
+    panel = RunPanel(config.models, store, cache=config.cache, connect=live, opener=opener)
+    with closing(panel):
         panel.connect()
         for plan in plans:
             fit_to_models(plan, panel)
@@ -145,6 +149,10 @@ def _run(
         store.set_fact("methods", methods)
         for plan in plans:
             store.set_uses(plan.name, plan.uses())
+            # A larger budget must continue the same bets: new ones would be a second chance.
+            fact = f"horizon:{plan.name}"
+            plan.horizon = store.fact(fact) or config.most_units(len(plan.units))
+            store.set_fact(fact, plan.horizon)
             store.set_fact(
                 f"scale:{plan.name}", {**vars(plan.check.scale), "measure": plan.measure}
             )
@@ -210,8 +218,8 @@ def _report(config: RunConfig, panel: RunPanel, command: str) -> Report:
 
 
 def _sameness_warning(tallies: list[Tally]) -> list[str]:
-    pairs = (row.outcomes.values() for tally in tallies for row in tally.rows)
-    if any(
+    pairs = [row.outcomes.values() for tally in tallies for row in tally.rows]
+    if not pairs or any(
         len({each.output for each in pair}) > 1 or any(each.score is None for each in pair)
         for pair in pairs
     ):
@@ -224,7 +232,7 @@ def _sameness_warning(tallies: list[Tally]) -> list[str]:
 
 def _floor_warning(tally: Tally) -> str | None:
     worst = tally.plan.check.scale.worst
-    if any(row.outcomes["baseline"].score != worst for row in tally.rows):
+    if not tally.rows or any(row.outcomes["baseline"].score != worst for row in tally.rows):
         return None
     item, reply = tally.plan.check.items[tally.rows[0].position], tally.rows[0].outcomes["baseline"]
     expected = f", where the answer is {shorten(item.answers[0])!r}" if item.answers else ""

@@ -115,6 +115,10 @@ class RunStore(Database):
 
         self._write("INSERT OR REPLACE INTO scores VALUES (?, ?, ?, ?, ?, ?)", map(stored, rows))
 
+    def units_counted(self, name: str) -> int:
+        query = "SELECT coalesce(max(unit) + 1, 0) FROM scores WHERE check_name = ? AND counted"
+        return int(self._read(query, name)[0][0])
+
     def scored_positions(self, name: str) -> set[int]:
         """Every row that a model has answered, counted or not."""
         query = "SELECT position FROM scores WHERE check_name = ?"

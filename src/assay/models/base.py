@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from assay.models.requests import Reply, Request, request_text
 
-Ability = Literal["generate", "score-text", "score-chat", "embed", "classify", "rate"]
+Ability = Literal["generate", "stop-early", "score-text", "score-chat", "embed", "classify", "rate"]
 
 
 class Model(ABC):
@@ -14,7 +14,8 @@ class Model(ABC):
 
     name: str = "model"
     concurrency: int = 0
-    """How many requests wait on the network at once; 0 for a model that computes here."""
+    """How many requests wait on the network at once; 0 for a model that computes here. Above 0,
+    `run` may be called again, from another thread, before it has yielded everything."""
 
     @abstractmethod
     def can(self, ability: Ability) -> bool: ...
@@ -30,6 +31,15 @@ class Model(ABC):
     def close(self) -> None:
         """Stop any work in progress and free resources."""
         return
+
+    def round_sizes(self, request: Request) -> tuple[int, int]:
+        """How many like this to give it at once: fewer waste its time, and more gain nothing."""
+        size = max(self.concurrency, 16)
+        return size, size
+
+    def takes_turns(self) -> bool:
+        """Whether asking it puts another model out of memory."""
+        return False
 
     def takes_system(self) -> bool:
         """Whether a conversation may have a system turn."""

@@ -24,7 +24,7 @@ from assay.models.requests import (
     too_long,
 )
 from assay.models.spec import ModelSpec
-from assay.models.threads import as_they_finish
+from assay.models.threads import Workers
 
 _CHAT = "/chat/completions"
 _GREETING = user_turn("Say hello.")
@@ -50,6 +50,7 @@ class Endpoint(Model):
         self._revision = spec.revision
         self._connection = Connection(f"http{url}" if mark else None, spec)
         self.concurrency = spec.concurrency
+        self._workers = Workers(spec.concurrency)
         self._connected = False
         # Ollama ignores the newer name, so it is used only where the older is refused.
         self._limit_field = "max_tokens"
@@ -87,7 +88,7 @@ class Endpoint(Model):
         return [f"{self.name} accepts no temperature, so its replies are sampled as it sees fit."]
 
     def run(self, requests: Sequence[Request]) -> Iterator[dict[int, Reply]]:
-        return as_they_finish(self._answer, requests, self.concurrency)
+        return self._workers.as_they_finish(self._answer, requests)
 
     # Finding out what the server can do.
 

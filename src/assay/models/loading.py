@@ -1,6 +1,7 @@
 """From specs to models, through the loader that each one's prefix names."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from assay.core.errors import InputError, require_extra
@@ -32,6 +33,14 @@ def open_models(specs: Sequence[ModelSpec]) -> list[Model]:
         models = LOADERS.get(kind)([specs[at] for at in positions])
         opened.update(zip(positions, models, strict=True))
     return [opened[at] for at in range(len(specs))]
+
+
+def opener_on_ray(address: bool | str, replicas: int | None) -> Loader:
+    """Like `open_models`, but the local ones answer from Ray workers."""
+    require_extra("ray", "--ray", "ray")
+    from assay.models.cluster.model import open_on_ray
+
+    return partial(open_on_ray, address=None if address is True else str(address), count=replicas)
 
 
 def open_local(specs: Sequence[ModelSpec]) -> Sequence[Model]:

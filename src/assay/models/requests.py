@@ -11,13 +11,18 @@ from assay.core.text import digest
 
 @dataclass(frozen=True)
 class Generate:
-    """Write the next turn. `seed` tells repeated samples apart."""
+    """Write the next turn. `seed` tells repeated samples apart.
+
+    A model may stop as soon as `enough` holds for its reply so far, and then says `settled`.
+    Its `repr` is part of the request's key, so it must say all that the rule depends on.
+    """
 
     messages: Messages
     max_tokens: int = 256
     temperature: float = 0.0
     seed: int = 0
     stop: tuple[str, ...] = ()
+    enough: Callable[[str], bool] | None = None
 
 
 @dataclass(frozen=True)
@@ -54,11 +59,16 @@ class Rate:
 
 
 Request = Generate | Score | Embed | Classify | Rate
-Finish = Literal["stop", "cut-off", "refused", "filtered", "too-long"]
+Finish = Literal["stop", "settled", "cut-off", "refused", "filtered", "too-long"]
 
 
 def request_key(request: Request) -> str:
     return digest(type(request).__name__, vars(request))
+
+
+def in_full(request: Request) -> Request:
+    """The request for the whole reply, which also answers any that would settle for less."""
+    return replace(request, enough=None) if isinstance(request, Generate) else request
 
 
 def turns_of(request: Request) -> Messages:

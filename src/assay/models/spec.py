@@ -13,12 +13,13 @@ from assay.core.options import Options
 from assay.models.base import Model
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
+Engine = Literal["auto", "plain"]
 Quantization = Literal["int8", "int4", "bnb-8bit", "bnb-4bit"]
 
 GIVEN_IN_PYTHON = "given-in-python:"
 LOCAL_SETTINGS = {
     *("precision", "quantize", "template", "device", "batch_size", "window", "base"),
-    *("trust_remote_code", "allow_pickle"),
+    *("trust_remote_code", "allow_pickle", "engine", "memory"),
 }
 ENDPOINT_SETTINGS = {"key_env", "concurrency", "timeout", "retries", "patience"}
 
@@ -43,7 +44,11 @@ class ModelSpec(Options):
     device: str = "auto"
     """`cpu`, `cuda`, `cuda:1`, `mps`, or `auto` for the best one present."""
     batch_size: int | None = Field(None, ge=1)
-    """Sequences computed at once: 16 on a CPU, 64 elsewhere."""
+    """The most sequences computed at once. Default: as the device and its memory allow."""
+    memory: float | None = Field(None, gt=0)
+    """Gigabytes that local models should keep to on their device. Default: what is free."""
+    engine: Engine = "auto"
+    """`plain` computes every sequence whole, in padded batches."""
     window: int | None = Field(None, ge=2)
     """The model's limit in tokens, where its configuration understates or omits it."""
     base: str | None = None

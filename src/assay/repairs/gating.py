@@ -10,6 +10,7 @@ from assay.core.verdict import overall
 from assay.data.suite import Suite
 from assay.explanations.failed_run import FailedRun
 from assay.gate import run as gate
+from assay.gate.config import RUNNING_SETTINGS, RunOptions
 from assay.gate.runner import Progress
 from assay.gate.store import RUN_FILE
 from assay.models.spec import ModelSpec
@@ -38,6 +39,7 @@ def gate_repair(
                 "alpha": attempt.alpha,
                 "reserve": 0.0,
                 "all_items": False,
+                **RunOptions().model_dump(include=RUNNING_SETTINGS - {"cache"}),
             }
         )
         if (folder / REPORT_FILE).is_file():

@@ -22,6 +22,7 @@ import numpy as np
 _SAFE_SHARE = 0.9
 _PRIOR_VARIANCE = 1.0
 _CONSTANT_STAKES = 24
+_HOPE = 1.0  # In standard errors.
 # Plain floats are ten times quicker than NumPy for a single null.
 _FLOAT_MATH = SimpleNamespace(maximum=max, minimum=min, sqrt=math.sqrt, log1p=math.log1p)
 
@@ -31,6 +32,8 @@ class Bettor(ABC):
         self._null = null
         self._target = -math.log(alpha)
         self._gain: Any = 0.0
+        self._squared_gain: Any = _PRIOR_VARIANCE
+        self._count = 0
         self.log_wealth: Any = 0.0
         self.rejected: Any = False
 
@@ -38,8 +41,22 @@ class Bettor(ABC):
         gain = value - self._null
         self._bet(gain)
         self._gain += gain
+        self._squared_gain += gain * gain
+        self._count += 1
         # A lucky late streak could otherwise reject a null that the observed mean agrees with.
         self.rejected |= (self.log_wealth >= self._target) & (self._gain > 0)
+
+    def hopeful_wait(self) -> float:
+        """Observations until a single null is rejected, were the mean well above its estimate."""
+        if not self._count:
+            return 0.0
+        square = self._squared_gain / self._count
+        mean = self._gain / self._count + _HOPE * math.sqrt(square / self._count)
+        if mean <= 0:
+            return math.inf
+        stake = min(mean / square, _SAFE_SHARE / (1 + self._null))
+        growth = stake * mean - stake**2 * square / 2
+        return float(max(self._target - self.log_wealth, 0.0) / growth)
 
     @abstractmethod
     def _bet(self, gain: Any) -> None:
@@ -54,8 +71,6 @@ class HorizonBettor(Bettor):
         self._math: Any = np if isinstance(null, np.ndarray) else _FLOAT_MATH
         self._horizon = horizon
         self._largest_stake = _SAFE_SHARE / (1 + null)
-        self._squared_gain: Any = _PRIOR_VARIANCE
-        self._count = 0
 
     def _bet(self, gain: Any) -> None:
         ops = self._math
@@ -65,8 +80,6 @@ class HorizonBettor(Bettor):
             variance = self._squared_gain / (self._count + 1)
             stake = ops.maximum(stake, ops.sqrt(2 * missing / (left * variance)))
         self.log_wealth += ops.log1p(ops.minimum(stake, self._largest_stake) * gain)
-        self._squared_gain += gain * gain
-        self._count += 1
 
 
 class MixtureBettor(Bettor):

@@ -45,6 +45,9 @@ class _LowerBound:
         rejected = standing[0] if standing.size else self._grid.size
         return float(self._grid[rejected - 1]) if rejected else -1.0
 
+    def hopeful_wait(self) -> float:
+        return self._at_threshold.hopeful_wait()
+
     def cleared(self) -> bool:
         return bool(self._at_threshold.rejected) and self.value() >= self._threshold
 
@@ -126,6 +129,10 @@ class PairedTest:
                 self.verdict, self.decided_at = "fail", self.items
             elif self._gain.cleared():
                 self.verdict, self.decided_at = "pass", self.items
+
+    def hopeful_wait(self) -> float:
+        """Roughly the fewest further pairs that are likely to be needed: a size for a batch."""
+        return min(self._gain.hopeful_wait(), self._loss.hopeful_wait())
 
     @property
     def interval(self) -> tuple[float, float]:

@@ -18,6 +18,7 @@ from assay.core.report import Curve, Finding
 from assay.core.text import figure
 from assay.data.training_rows import read_training_data
 from assay.models.local.batching import batches
+from assay.models.local.drafts import Draft
 from assay.models.local.generation import generate
 from assay.models.local.sequences import Tokens
 from assay.models.requests import Generate
@@ -174,8 +175,8 @@ class _Prober(Observer):
             prompter = learner.encoder.prompter
             used = max(len(prompter.prompt(each)[1]) for each in prompts)
             room = max(min(32, (learner.encoder.limit or 10**6) - used), 1)
-            requests = [Generate(each, room) for each in prompts]
-            written = generate(learner.module, prompter, requests, room, prompter.turn_end_ids)
+            drafts = [Draft(Generate(x), prompter, room, prompter.turn_end_ids) for x in prompts]
+            written = generate(learner.module, drafts, prompter.tokenizer.pad_token_id)
             trainer.record("repetition", "repeated", at, repeated_share([x.text for x in written]))
 
     def finish(self) -> list[Finding]:

@@ -12,6 +12,7 @@ from safetensors import safe_open
 from assay.core.errors import InputError
 from assay.core.text import shorten
 from assay.models.local.checkpoint import Checkpoint, loading
+from assay.models.local.memory import is_out_of_memory
 from assay.models.spec import ModelSpec
 
 _SAVED_TWICE = re.compile(r"\.(modules_to_save|original_module)\.")
@@ -53,6 +54,10 @@ class Adapter:
                 return {key: file.get_slice(key).get_shape() for key in file.keys()}  # noqa: SIM118
 
     @property
+    def weight_names(self) -> list[str]:
+        return list(self._shapes)
+
+    @property
     def head_size(self) -> int | None:
         """How many outputs it has, where it turns its base into a classifier or reward model."""
         if self._config.get("task_type") != "SEQ_CLS":
@@ -63,6 +68,12 @@ class Adapter:
     @property
     def virtual_tokens(self) -> int:
         return int(self._config.get("num_virtual_tokens") or 0)
+
+    @property
+    def acts_in_layers_alone(self) -> bool:
+        """Whether it needs nothing from PEFT's own forward pass, such as virtual tokens."""
+        wrapped = self.virtual_tokens or self._config.get("alora_invocation_tokens")
+        return not wrapped and self._config.get("peft_type") not in ("XLORA", "POLY")
 
     @property
     def rewrites_base(self) -> bool:
@@ -97,7 +108,7 @@ class Adapter:
                     module, folder, name, strict_adapter_check="error"
                 ).eval()
             except (RuntimeError, ValueError, KeyError) as error:
-                if isinstance(error, torch.OutOfMemoryError):
+                if is_out_of_memory(error):
                     raise
                 raise InputError(
                     f"The adapter {self.checkpoint.name} does not fit {self.base.name}: "

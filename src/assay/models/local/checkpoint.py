@@ -15,6 +15,7 @@ from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError, Revi
 from assay.core.errors import AssayError, InputError, RunError, require_extra
 from assay.core.text import digest, shorten
 from assay.models.cache import file_digest
+from assay.models.local.memory import is_out_of_memory
 from assay.models.spec import ModelSpec
 
 _SETTINGS = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.spm")
@@ -56,7 +57,7 @@ def loading(what: str) -> Iterator[None]:
         raise
     except Exception as error:
         reason = shorten(" ".join(str(error).split()), 400)
-        if isinstance(error, MemoryError) or "out of memory" in reason:
+        if is_out_of_memory(error):
             raise RunError(f"{what} does not fit in memory. Try --precision bfloat16.") from error
         if "trust_remote_code" in str(error):
             raise InputError(

@@ -2,7 +2,7 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -20,13 +20,14 @@ from assay.models.requests import NUMERICAL_FAILURE, Rate, Reply, Request, reque
 class _Encoder(LocalModel):
     """A text longer than the window is read in pieces, which are averaged by length."""
 
-    def run(self, requests: Sequence[Request]) -> Iterator[dict[int, Reply]]:
-        pieces = [self._pieces(request_text(request)) for request in requests]
+    def _answer(self, requests: dict[int, Request]) -> Iterator[dict[int, Reply]]:
+        positions = list(requests)
+        pieces = [self._pieces(request_text(request)) for request in requests.values()]
         filler = self._tokenizer.pad_token_id or 0
         for batch in batches([sum(map(len, each)) for each in pieces], self._batch_size):
             rows = [piece for at in batch for piece in pieces[at]]
             outputs = []
-            with self._network.using(self._adapter) as module:
+            with self._using() as module:
                 # Without a padding token, a classifier cannot find a padded row's last token.
                 step = self._batch_size if module.config.pad_token_id is not None else 1
                 for start in range(0, len(rows), step):
@@ -37,7 +38,7 @@ class _Encoder(LocalModel):
             for at, values in zip(batch, by_text, strict=True):
                 weights = torch.tensor([float(len(piece)) for piece in pieces[at]])
                 mean = weights @ values / weights.sum()
-                replies[at] = (
+                replies[positions[at]] = (
                     self._reply(mean.tolist()) if mean.isfinite().all() else NUMERICAL_FAILURE
                 )
             yield replies
@@ -69,11 +70,9 @@ class Classifier(_Encoder):
         count = self._network.head_size or self._config.num_labels
         return [self._config.id2label.get(at, f"LABEL_{at}") for at in range(count)]
 
-    def run(self, requests: Sequence[Request]) -> Iterator[dict[int, Reply]]:
-        rating = {at: each for at, each in enumerate(requests) if isinstance(each, Rate)}
-        others = [at for at in range(len(requests)) if at not in rating]
-        for batch in super().run([requests[at] for at in others]):
-            yield {others[at]: reply for at, reply in batch.items()}
+    def _answer(self, requests: dict[int, Request]) -> Iterator[dict[int, Reply]]:
+        rating = {at: each for at, each in requests.items() if isinstance(each, Rate)}
+        yield from super()._answer({at: each for at, each in requests.items() if at not in rating})
         if rating:
             yield from self._rate(rating)
 
@@ -90,7 +89,7 @@ class Classifier(_Encoder):
         positions = list(sequences)
         for batch in batches([sum(map(len, sequences[at])) for at in positions], self._batch_size):
             chosen = [positions[at] for at in batch]
-            with self._network.using(self._adapter) as module:
+            with self._using() as module:
                 values = rewards(module, [tokens for at in chosen for tokens in sequences[at]])
             parts = values.split([len(sequences[at]) for at in chosen])
             yield {

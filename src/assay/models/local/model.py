@@ -1,28 +1,39 @@
 """What local models of every kind have in common."""
 
+import logging
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
 import torch
 import transformers
 
+from assay.core.errors import RunError
 from assay.core.text import digest
 from assay.models.base import Model
 from assay.models.local.adapter import Adapter
+from assay.models.local.company import Company
+from assay.models.local.memory import is_out_of_memory
 from assay.models.local.network import Network
+from assay.models.requests import Generate, Reply, Request
 from assay.models.spec import ModelSpec
 
 # Raise this whenever a change here alters a reply, so that cached ones are not reused.
-_ENGINE_VERSION = 1
+_ENGINE_VERSION = 2
 _WINDOW_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length")
 
 
 class LocalModel(Model):
-    def __init__(self, spec: ModelSpec, network: Network, adapter: Adapter | None) -> None:
+    def __init__(
+        self, spec: ModelSpec, network: Network, adapter: Adapter | None, company: Company
+    ) -> None:
         self.name = str(spec.model)
         self.spec = spec
         self._network = network
         self._adapter = adapter
+        self._company = company
         self._checkpoints = [network.checkpoint, *([adapter.checkpoint] if adapter else [])]
         self._config = network.checkpoint.config
         self._batch_size = spec.batch_size or (16 if network.device.type == "cpu" else 64)
@@ -41,6 +52,56 @@ class LocalModel(Model):
 
     def close(self) -> None:
         self._network.release()
+        self._company.forget()
+
+    def takes_turns(self) -> bool:
+        return self._company.takes_turns
+
+    def round_sizes(self, request: Request) -> tuple[int, int]:
+        if self.takes_turns():
+            return 256, 2048  # Each round pays for loading a model.
+        if self._network.device.type != "cpu":
+            return 64, 1024
+        return (16, 256) if isinstance(request, Generate) else (8, 128)
+
+    def run(self, requests: Sequence[Request]) -> Iterator[dict[int, Reply]]:
+        left = dict(enumerate(requests))
+        while left:
+            try:
+                for batch in self._answer(dict(left)):
+                    for position in batch:
+                        del left[position]
+                    yield batch
+                return
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+                if not (self._network.is_loaded and self._use_less_memory()):
+                    self._take_turns_or_stop(error)
+            # Only out here has the traceback let go of the tensors.
+            self._company.forget()
+
+    @abstractmethod
+    def _answer(self, requests: dict[int, Request]) -> Iterator[dict[int, Reply]]: ...
+
+    def _using(self) -> AbstractContextManager[Any]:
+        self._company.make_room(self._network)
+        return self._network.using(self._adapter)
+
+    def _use_less_memory(self) -> bool:
+        """Whether there was anything left to cut."""
+        if self._batch_size == 1:
+            return False
+        logging.getLogger(__name__).info("%s ran out of memory. Trying smaller batches.", self.name)
+        self._batch_size //= 2
+        return True
+
+    def _take_turns_or_stop(self, error: Exception) -> None:
+        if not self._company.start_taking_turns():
+            raise RunError(
+                f"{self.name} does not fit in memory, even alone and one request at a time. Free "
+                "some and resume, or start anew with a lower --precision or --max-tokens."
+            ) from error
 
     @cached_property
     def _content(self) -> str:
@@ -65,5 +126,5 @@ class LocalModel(Model):
             "precision": network.precision,
             "quantization": network.quantize or saved.get("quant_method"),
             "device": network.device.type,
-            "batch_size": self._batch_size,
+            "batch_size": self.spec.batch_size,
         }

@@ -2,18 +2,20 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import torch
 import transformers
 
-from assay.core.errors import InputError, RunError
+from assay.core.errors import InputError
 from assay.models.local import quantization
 from assay.models.local.adapter import Adapter
 from assay.models.local.checkpoint import Checkpoint, loading
 
 WITH_HEAD = "AutoModelForSequenceClassification"
+_BYTES_A_WEIGHT = {"bnb-8bit": 1.2, "bnb-4bit": 0.8}
 
 
 class Network:
@@ -37,7 +39,25 @@ class Network:
         self._quantizing = quantization.loading_arguments(quantize, self._dtype)
         self._module: Any = None
         self._adapter_names: dict[Adapter, str] = {}
+        self._active: Adapter | None = None
         self.end_ids: set[int] = set()
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._module is not None
+
+    @cached_property
+    def size(self) -> int:
+        """Roughly the bytes that its weights take in memory."""
+        files, width = self.checkpoint.weights, self._dtype.itemsize
+        stored = sum(path.stat().st_size for path in files)
+        if files[0].suffix == ".gguf":
+            return int(2 * stored * width)  # At the usual four bits a weight.
+        config = self.checkpoint.config
+        if getattr(config, "quantization_config", None):
+            return stored
+        count = stored // getattr(config.dtype, "itemsize", 4)
+        return int(count * _BYTES_A_WEIGHT.get(self.quantize or "", width))
 
     @contextmanager
     def using(self, adapter: Adapter | None) -> Iterator[Any]:
@@ -46,23 +66,27 @@ class Network:
             self._module = self.load()
             if self._module.can_generate():
                 self._forget_sampling_defaults(self._module)
-        if adapter is not None:
+        if adapter is not self._active:
+            self._switch_to(adapter)
+        with torch.no_grad():
+            yield self._module
+
+    def _switch_to(self, adapter: Adapter | None) -> None:
+        # Only plain LoRA shares a network, so only it is ever switched off.
+        if adapter is None:
+            self._module.base_model.disable_adapter_layers()
+        else:
+            if self._adapter_names:
+                self._module.base_model.enable_adapter_layers()
             if adapter not in self._adapter_names:
                 name = f"adapter{len(self._adapter_names)}"
                 self._module = adapter.attach(self._module, name)
                 self._adapter_names[adapter] = name
             self._module.set_adapter(self._adapter_names[adapter], inference_mode=True)
-        bare = adapter is None and self._adapter_names
-        try:
-            with self._module.disable_adapter() if bare else nullcontext(), torch.no_grad():
-                yield self._module
-        except torch.OutOfMemoryError:
-            raise RunError(
-                f"{self.checkpoint.name} ran out of memory. Resume with a smaller --batch-size."
-            ) from None
+        self._active = adapter
 
     def release(self) -> None:
-        self._module = None
+        self._module = self._active = None
         self._adapter_names.clear()
 
     def load(self) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from assay.core.errors import InputError
 from assay.models.local.adapter import Adapter
 from assay.models.local.checkpoint import Checkpoint
+from assay.models.local.company import Company
 from assay.models.local.encoder import Classifier, Embedder
 from assay.models.local.hardware import choose_device, fast_precision
 from assay.models.local.language_model import LanguageModel
@@ -17,6 +18,7 @@ def open_checkpoints(specs: Sequence[ModelSpec]) -> list[LocalModel]:
     parts = [_base_and_adapter(spec) for spec in specs]
     stored = [base.config.dtype for base, _ in parts]
     networks: dict[object, Network] = {}
+    companies: dict[object, Company] = {}
     models = []
     for spec, (base, adapter) in zip(specs, parts, strict=True):
         device = choose_device(spec.device)
@@ -29,7 +31,9 @@ def open_checkpoints(specs: Sequence[ModelSpec]) -> list[LocalModel]:
         key = (base.location, device, precision, spec.quantize, exclusive)
         if key not in networks:
             networks[key] = Network(base, auto_class, device, precision, spec.quantize, head_size)
-        models.append(model_class(spec, networks[key], adapter))
+        company = companies.setdefault((device.type, device.index or 0), Company(device))
+        company.join((networks[key], adapter), spec.memory)
+        models.append(model_class(spec, networks[key], adapter, company))
     return models
 
 

@@ -11,7 +11,7 @@ import jinja2
 from assay.core.errors import InputError
 from assay.core.messages import Messages, plain_text, user_turn, with_system
 from assay.core.text import digest, shorten
-from assay.models.replies import opens_reasoning
+from assay.models.replies import opens_reasoning, without_reasoning
 from assay.models.requests import Score
 
 Ids = list[int]
@@ -43,6 +43,7 @@ class Prompter:
             )
         # An item is encoded to check its length, and again to run it.
         self.prompt = lru_cache(maxsize=256)(self._prompt)
+        self.pairs = lru_cache(maxsize=256)(self._pairs)
 
     @cached_property
     def vocabulary(self) -> str:
@@ -55,38 +56,38 @@ class Prompter:
             return False
         return True
 
-    def _prompt(self, messages: Messages) -> tuple[str, Ids]:
+    def text(self, messages: Messages) -> str:
         if self.template is None:
-            text = plain_text(messages)
-            return text, self._plain_context(text)
-        turns = [message._asdict() for message in messages]
-        settings = {
-            "chat_template": self.template,
-            "add_generation_prompt": True,
-        }
-        try:
-            text = self.tokenizer.apply_chat_template(turns, tokenize=False, **settings)
-            ids = self.tokenizer.apply_chat_template(
-                turns,
-                return_dict=False,
-                sanitize_control_tokens=True,
-                tokenizer_kwargs={"verbose": False},
-                **settings,
-            )
-        except (jinja2.TemplateError, ValueError, TypeError) as error:
-            raise InputError(
-                f"The chat template of {self._name} refuses a conversation ({error}). "
-                "Change the item, or pass --template."
-            ) from None
+            return plain_text(messages)
+        text = str(self._templated(messages, tokenize=False))
         for role, content in messages:
             if role != "assistant" and content.strip() not in text:
                 raise InputError(
                     f"The chat template of {self._name} drops or alters the {role} text "
                     f"{shorten(content)!r}. Pass --template with one that keeps it."
                 )
-        return text, list(ids)
+        return text
 
-    def pairs(self, request: Score) -> list[tuple[Ids, Ids]]:
+    def _prompt(self, messages: Messages) -> tuple[str, Ids]:
+        text = self.text(messages)
+        if self.template is None:
+            return text, self._plain_context(text)
+        settings = {"sanitize_control_tokens": True, "tokenizer_kwargs": {"verbose": False}}
+        return text, list(self._templated(messages, return_dict=False, **settings))
+
+    def _templated(self, messages: Messages, **settings: Any) -> Any:
+        turns = [message._asdict() for message in messages]
+        try:
+            return self.tokenizer.apply_chat_template(
+                turns, chat_template=self.template, add_generation_prompt=True, **settings
+            )
+        except (jinja2.TemplateError, ValueError, TypeError) as error:
+            raise InputError(
+                f"The chat template of {self._name} refuses a conversation ({error}). "
+                "Change the item, or pass --template."
+            ) from None
+
+    def _pairs(self, request: Score) -> list[tuple[Ids, Ids]]:
         """Context and continuation ids for each continuation.
 
         The two are encoded together, with the context's trailing spaces moved to the
@@ -104,13 +105,20 @@ class Prompter:
             plain = request.as_plain_text()
             text = str(plain.context)
             ids = self._plain_context(text.rstrip(" "))
-            return [self._join(text, ids, each, literal=True) for each in plain.continuations]
-        if opens_reasoning(self.prompt(request.context)[0]):
+            return self._joined(text, ids, plain.continuations, literal=True)
+        self.text_to_score(request.context)
+        return self._chat_pairs(request.context, request.continuations)
+
+    def text_to_score(self, context: Messages | str) -> str:
+        if isinstance(context, str):
+            return context
+        text = self.text(context)
+        if self.template and not self._encoder_decoder and opens_reasoning(text):
             raise InputError(
                 f"{self._name} reasons before it answers, so an answer's likelihood says little. "
                 "Pass --scorer-option method=letter for choices, or --template none."
             )
-        return self._chat_pairs(request.context, request.continuations)
+        return text
 
     def exchange(self, context: Messages | str, reply: str) -> tuple[Ids, Ids]:
         """Context and reply ids to train on. The reply may hold the model's reasoning."""
@@ -128,17 +136,23 @@ class Prompter:
             # The conversation spells a control token, which only `ids` keeps as text.
             return [(ids, self._encode(each)) for each in replies]
         ids = self._encode(text.rstrip(" "), literal=False)
-        return [self._join(text, ids, each, literal=False) for each in replies]
+        return self._joined(text, ids, replies, literal=False)
 
-    def _join(self, text: str, ids: Ids, continuation: str, *, literal: bool) -> tuple[Ids, Ids]:
+    def _joined(
+        self, text: str, ids: Ids, continuations: tuple[str, ...], *, literal: bool
+    ) -> list[tuple[Ids, Ids]]:
         head = text.rstrip(" ")
-        alone = self._encode(text[len(head) :] + continuation)
-        if not literal and alone != self._encode(text[len(head) :] + continuation, literal=False):
-            return ids, alone
         before = self._encode(head, literal=literal)
-        joint = self._encode(text + continuation, literal=literal)
-        clean = joint[: len(before)] == before and len(joint) > len(before)
-        return ids, joint[len(before) :] if clean else alone
+
+        def encoded(rest: str) -> Ids:
+            alone = self._encode(rest)
+            if not literal and alone != self._encode(rest, literal=False):
+                return alone
+            joint = self._encode(head + rest, literal=literal)
+            clean = joint[: len(before)] == before and len(joint) > len(before)
+            return joint[len(before) :] if clean else alone
+
+        return [(ids, encoded(text[len(head) :] + each)) for each in continuations]
 
     def _encode(self, text: str, *, literal: bool = True, special: bool = False) -> Ids:
         """With `literal`, text that spells a control token stays text."""
@@ -179,6 +193,11 @@ class Prompter:
         """What a model is taught to write when its reply is over."""
         end = self.tokenizer.eos_token_id
         return sorted(self.turn_end_ids - {end})[:1] or ([] if end is None else [end])
+
+    @cached_property
+    def may_reason(self) -> bool:
+        added = (token.content for token in self.tokenizer.added_tokens_decoder.values())
+        return any(without_reasoning(text) != text for text in (self.template or "", *added))
 
     @cached_property
     def _hidden_ids(self) -> set[int]:

@@ -1,4 +1,4 @@
-"""Log-likelihoods of continuations."""
+"""The plain path's log-likelihoods: padded batches of whole sequences."""
 
 import inspect
 from collections.abc import Sequence
@@ -49,13 +49,20 @@ def _decoder_logits(module: Any, rows: Rows) -> list[torch.Tensor]:
 
 
 def _encoder_decoder_logits(module: Any, rows: Rows) -> list[torch.Tensor]:
-    ids, mask = pad([context for context, _ in rows], "right", 0, module.device)
+    contexts = list(dict.fromkeys(context for context, _ in rows))
+    ids, mask = pad(contexts, "right", 0, module.device)
+    owners = [contexts.index(context) for context, _ in rows]
+    if hasattr(module, "peft_config"):  # An adapter may add tokens to what the encoder reads.
+        read = {"input_ids": ids[owners]}
+    else:
+        encoded = module.get_encoder()(input_ids=ids, attention_mask=mask)
+        read = {"encoder_outputs": type(encoded)(encoded.last_hidden_state[owners])}
     settings = module.generation_config
     start = [settings.decoder_start_token_id, settings.forced_bos_token_id]
     start = [token for token in start if token is not None]
     written, _ = pad([(*start, *rest) for _, rest in rows], "right", 0, module.device)
     logits = module(
-        input_ids=ids, attention_mask=mask, decoder_input_ids=written, use_cache=False
+        **read, attention_mask=mask[owners], decoder_input_ids=written, use_cache=False
     ).logits
     return [
         logits[number, len(start) - 1 : len(start) + len(rest)]

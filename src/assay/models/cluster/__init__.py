@@ -1,0 +1,1 @@
+"""Local models that answer from Ray workers."""
