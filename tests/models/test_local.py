@@ -1,4 +1,3 @@
-import inspect
 import json
 import math
 import shutil
@@ -17,7 +16,16 @@ from assay.models.local import hardware, network
 from assay.models.local.prompting import Prompter
 from assay.models.local.quantization import round_to_grid, round_weights
 from tests.support.suites import sums
-from tests.support.tiny import TEMPLATE, altered, answers, load, lora, opened, reference_logprob
+from tests.support.tiny import (
+    TEMPLATE,
+    altered,
+    answers,
+    load,
+    lora,
+    opened,
+    reference_logprob,
+    scripted,
+)
 
 PROMPTS = ["yes", "What is 1 plus 2?", "football, or is it no ball at all"]
 CHOICES = [{"prompt": f"Item {n}?", "choices": ["yes", "no"], "answer": "yes"} for n in range(80)]
@@ -149,27 +157,12 @@ def test_a_reply_ends_at_the_window_whatever_its_neighbours_do(tiny):
     assert short.reply_tokens > long.reply_tokens
 
 
-def scripted(monkeypatch, folder, texts):
-    """Make the model's forward pass spell one text for each row of the batch."""
-    module, tokenizer = load(folder)
-    scripts, steps, original = [tokens(tokenizer, text) for text in texts], [], type(module).forward
-
-    def forward(self, input_ids=None, attention_mask=None, position_ids=None, **rest):
-        output = original(self, input_ids, attention_mask, position_ids, **rest)
-        for row, script in enumerate(scripts):
-            output.logits[row, -1, script[min(len(steps), len(script) - 1)]] = 1e4
-        steps.append(1)
-        return output
-
-    forward.__signature__ = inspect.signature(original)
-    monkeypatch.setattr(type(module), "forward", forward)
-    return steps
-
-
-def test_each_row_stops_by_itself_at_a_stop_or_any_end_token(tiny, monkeypatch):
+@pytest.mark.parametrize("engine", ["auto", "plain"])
+def test_each_row_stops_by_itself_at_a_stop_or_any_end_token(tiny, monkeypatch, engine):
     texts = ["ab\nQ: more", "a<end>more", "abc</s>more", "<think>7?\nQ: no</think>9\nQ: more"]
     steps = scripted(monkeypatch, tiny.llama, texts)
-    replies = answers(opened(tiny.llama)[0], [Generate(user_turn("yes"), 60, stop=("\nQ:",))] * 4)
+    requests = [Generate(user_turn("yes"), 60, seed=seed, stop=("\nQ:",)) for seed in range(4)]
+    replies = answers(opened(tiny.llama, engine=engine)[0], requests)
     assert [(reply.text, reply.finish) for reply in replies] == [
         (text, "stop") for text in ("ab", "a", "abc", "9")
     ]
@@ -180,7 +173,7 @@ def test_reasoning_that_the_template_opened_is_not_scored(tiny, monkeypatch):
     Path("t.jinja").write_text(TEMPLATE + "<think>\n")
     scripted(monkeypatch, tiny.llama, ["7</think>9<end>", "7 and on"])
     model = opened(tiny.llama, template="t.jinja")[0]
-    closed, unclosed = answers(model, [Generate(user_turn("yes"), 20)] * 2)
+    closed, unclosed = answers(model, [Generate(user_turn("yes"), 20, seed=n) for n in (0, 1)])
     assert (closed.text, unclosed.text, unclosed.finish) == ("9", "", "cut-off")
 
 

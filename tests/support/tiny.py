@@ -11,6 +11,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 from assay.core.messages import user_turn
 from assay.data.training_rows import TrainingRow
 from assay.models.loading import open_models
+from assay.models.local import drafts
 from assay.models.spec import ModelSpec
 from assay.training.learner import Learner
 
@@ -86,6 +87,37 @@ class TinyModels:
         causal = transformers.AutoModelForCausalLM
         return self._build("gpt2", causal, transformers.GPT2Config, None, **sizes)
 
+    def _grouped(self, name, config_class, **sizes):
+        sizes |= {"hidden_size": 32, "intermediate_size": 64, "head_dim": 8}
+        sizes |= {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
+        causal = transformers.AutoModelForCausalLM
+        return self._build(name, causal, config_class, TEMPLATE, initializer_range=0.3, **sizes)
+
+    @cached_property
+    def qwen(self):
+        return self._grouped("qwen", transformers.Qwen3Config)
+
+    @cached_property
+    def gemma(self):
+        kinds = ["sliding_attention", "full_attention"]
+        config = transformers.Gemma3TextConfig
+        return self._grouped("gemma", config, sliding_window=8, layer_types=kinds)
+
+    @cached_property
+    def capped_gemma(self):
+        caps = {"attn_logit_softcapping": 0.3, "final_logit_softcapping": 3.0}
+        return self._grouped("gemma2", transformers.Gemma2Config, sliding_window=8, **caps)
+
+    @cached_property
+    def mistral(self):
+        return self._grouped("mistral", transformers.MistralConfig, sliding_window=8)
+
+    @cached_property
+    def mamba(self):
+        sizes = {"hidden_size": 32, "state_size": 4, "num_hidden_layers": 2}
+        causal = transformers.AutoModelForCausalLM
+        return self._build("mamba", causal, transformers.MambaConfig, TEMPLATE, **sizes)
+
     @cached_property
     def t5(self):
         sizes = {"d_model": 32, "d_kv": 8, "d_ff": 32, "num_layers": 1, "num_heads": 2}
@@ -133,6 +165,24 @@ def opened(*names, **settings):
 def answers(model, requests):
     replies = {at: reply for batch in model.run(requests) for at, reply in batch.items()}
     return [replies[at] for at in range(len(requests))]
+
+
+def scripted(monkeypatch, folder, texts):
+    """Make a request with the seed n spell text n. Returns a list that grows with each step."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    scripts = [tokenizer.encode(text, add_special_tokens=False) for text in texts]
+    steps = []
+
+    def advance(writing, logits):
+        for row, draft in enumerate(writing):
+            script = scripts[draft.request.seed]
+            logits[row, script[min(len(draft.written), len(script) - 1)]] = 1e4
+        steps.append(1)
+        return drafts.advance(writing, logits)
+
+    for path in ("generation", "fast.generation"):
+        monkeypatch.setattr(f"assay.models.local.{path}.advance", advance)
+    return steps
 
 
 @torch.no_grad()

@@ -8,7 +8,7 @@ from assay.training.recipe import RECIPE_FILE, Recipe, RecipeLike, has_saved_rec
 
 # What a resumed run may change: how it runs, and what mends a loss that turned NaN.
 _MENDABLE = {"learning_rate", "clip", "checkpoint_every", "gradient_checkpointing", "data"}
-_MENDABLE_IN_MODEL = {"precision", "device", "batch_size"}
+_MENDABLE_IN_MODEL = {"precision", "device", "batch_size", "memory", "engine"}
 
 
 def output_folder(

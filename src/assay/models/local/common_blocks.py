@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,19 +13,25 @@ from assay.models.local.adapter import Adapter
 from assay.models.local.checkpoint import loading
 from assay.models.local.network import Network
 
-Member = tuple[Network, Adapter | None]
-
 _BLOCK = re.compile(r"(?:^|\.)(?:layers|h)\.(\d+)\.")
 _AFTER_THE_BLOCKS = re.compile(r"(?:^|\.)(?:lm_head|ln_f)\.|^model\.norm\.")
 _SAYS_NOTHING = ("_name_or_path", "dtype", "transformers_version", "use_cache", "pad_token_id")
 
 
+@dataclass(frozen=True, eq=False)
+class Member:
+    """Two with the same weights stay two: doing the same sums, they agree to the last bit."""
+
+    network: Network
+    adapter: Adapter | None
+
+
 def common_blocks(members: Sequence[Member]) -> int:
     """Blocks that give the same outputs in all of them, as does everything before those."""
-    first = members[0][0]
+    first = members[0].network
     total = getattr(first.checkpoint.config.get_text_config(), "num_hidden_layers", 0)
     count = total if len(members) > 1 else 0
-    for network, adapter in members:
+    for network, adapter in ((each.network, each.adapter) for each in members):
         if adapter is not None:
             places = _places(adapter.weight_names, total).values()
             count = min(count, *places) if adapter.leaves_base_intact and places else 0

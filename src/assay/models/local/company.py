@@ -27,7 +27,7 @@ class Company:
 
     @property
     def _networks(self) -> list[Network]:
-        return list(dict.fromkeys(network for network, _ in self._members))
+        return list(dict.fromkeys(member.network for member in self._members))
 
     @cached_property
     def _room(self) -> float:
@@ -63,11 +63,9 @@ class Company:
 
     def tree_of(self, member: Member) -> Tree:
         if not self._trees:
-            distinct = list(dict.fromkeys(self._members))
-            common = 0 if self.takes_turns else common_blocks(distinct)
+            common = 0 if self.takes_turns else common_blocks(self._members)
             together = Tree(len(self._members), common)
-            for each in distinct:
-                self._trees[each] = together if common else Tree(self._members.count(each))
+            self._trees = {each: together if common else Tree() for each in self._members}
         return self._trees[member]
 
     def forget(self) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 from assay.core.errors import InputError
 from assay.core.text import digest
 from assay.models.base import Ability
-from assay.models.local.adapter import Adapter
 from assay.models.local.batching import batches
+from assay.models.local.common_blocks import Member
 from assay.models.local.company import Company
 from assay.models.local.drafts import Draft
 from assay.models.local.fast.engine import Engine
@@ -18,7 +18,6 @@ from assay.models.local.fast.path import FastPath
 from assay.models.local.fast.scoring import tree_likelihoods
 from assay.models.local.generation import generate
 from assay.models.local.model import LocalModel
-from assay.models.local.network import Network
 from assay.models.local.prompting import Ids, Prompter
 from assay.models.local.scoring import log_likelihoods
 from assay.models.requests import NUMERICAL_FAILURE, Generate, Reply, Request, Score, too_long
@@ -31,20 +30,18 @@ _MOST_ADDED_TOKENS = 16
 
 
 class LanguageModel(LocalModel):
-    def __init__(
-        self, spec: ModelSpec, network: Network, adapter: Adapter | None, company: Company
-    ) -> None:
-        super().__init__(spec, network, adapter, company)
+    def __init__(self, spec: ModelSpec, member: Member, company: Company) -> None:
+        super().__init__(spec, member, company)
         self._template = spec.template
         self._encoder_decoder = bool(self._config.is_encoder_decoder)
         # Padding on the left changes what these write, so only equal lengths share a batch.
-        self._ignores_padding = not (adapter and adapter.virtual_tokens) and (
+        self._ignores_padding = not (member.adapter and member.adapter.virtual_tokens) and (
             self._config.model_type not in ("rwkv", "xlstm", "recurrent_gemma")
         )
         self._prompter = Prompter(
             self._tokenizer, spec.template, self.name, encoder_decoder=self._encoder_decoder
         )
-        self._fast = FastPath(spec, (network, adapter), company, self._tokenizer)
+        self._fast = FastPath(spec, member, company, self._tokenizer)
 
     def can(self, ability: Ability) -> bool:
         return ability in ("generate", "stop-early", "score-text", "score-chat")

@@ -14,6 +14,7 @@ from assay.core.errors import RunError
 from assay.core.text import digest
 from assay.models.base import Model
 from assay.models.local.adapter import Adapter
+from assay.models.local.common_blocks import Member
 from assay.models.local.company import Company
 from assay.models.local.memory import is_out_of_memory
 from assay.models.local.network import Network
@@ -26,9 +27,8 @@ _WINDOW_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_se
 
 
 class LocalModel(Model):
-    def __init__(
-        self, spec: ModelSpec, network: Network, adapter: Adapter | None, company: Company
-    ) -> None:
+    def __init__(self, spec: ModelSpec, member: Member, company: Company) -> None:
+        network, adapter = member.network, member.adapter
         self.name = str(spec.model)
         self.spec = spec
         self._network = network

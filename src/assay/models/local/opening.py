@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from assay.core.errors import InputError
 from assay.models.local.adapter import Adapter
 from assay.models.local.checkpoint import Checkpoint
+from assay.models.local.common_blocks import Member
 from assay.models.local.company import Company
 from assay.models.local.encoder import Classifier, Embedder
 from assay.models.local.hardware import choose_device, fast_precision
@@ -32,8 +33,9 @@ def open_checkpoints(specs: Sequence[ModelSpec]) -> list[LocalModel]:
         if key not in networks:
             networks[key] = Network(base, auto_class, device, precision, spec.quantize, head_size)
         company = companies.setdefault((device.type, device.index or 0), Company(device))
-        company.join((networks[key], adapter), spec.memory)
-        models.append(model_class(spec, networks[key], adapter, company))
+        member = Member(networks[key], adapter)
+        company.join(member, spec.memory)
+        models.append(model_class(spec, member, company))
     return models
 
 

@@ -22,7 +22,7 @@ class FastPath:
         self._member = member
         self._company = company
         self._tokenizer = tokenizer
-        self._config = member[0].checkpoint.config
+        self._config = member.network.checkpoint.config
         self._limits: Limits | None = None
         self._obstacle: str | None = None
         self._packs = False
@@ -62,7 +62,7 @@ class FastPath:
         return Engine(module, self._company.tree_of(self._member), self._member, self._limits)
 
     def _try(self, module: Any, plain: Any) -> Limits:
-        network, adapter = self._member
+        network, adapter = self._member.network, self._member.adapter
         if self._config.is_encoder_decoder:
             raise Unsupported("it is an encoder-decoder model")
         if adapter and not adapter.acts_in_layers_alone:
