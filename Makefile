@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo demo-repair test lint format docs
+.PHONY: setup demo demo-repair bench test lint format docs
 
 setup: $(READY)
 
@@ -19,8 +19,13 @@ demo: setup
 demo-repair: setup
 	PATH="$(CURDIR)/$(BIN):$$PATH" examples/repair/story.sh
 
+# DATA is a folder with truthfulqa/mc_task.json and gsm8k/test.jsonl. PARTS picks among the parts.
+bench: setup
+	$(BIN)/python -m pip install --quiet lm-eval==0.4.13
+	$(BIN)/python -m benchmarks.speed $(if $(DATA),--data "$(DATA)") $(PARTS)
+
 test: setup
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup
 
 lint: setup
 	$(BIN)/ruff check .

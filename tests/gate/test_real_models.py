@@ -51,7 +51,7 @@ def test_a_real_model_passes_against_itself():
 def test_a_damaged_copy_fails_and_a_killed_run_resumes_to_the_same_report(damaged):
     arguments = ["audit", SMOL, damaged, "--suite", write_jsonl("facts.jsonl", facts(48)), "--json"]
     arguments += ["--scorer", "contains", "--system", "Answer briefly.", "--max-tokens", "14"]
-    arguments += ["--no-cache", "--all-items", "--batch-size", "8"]
+    arguments += ["--no-cache", "--all-items", "--batch-size", "8", "--precision", "float32"]
     with subprocess.Popen(
         command(*arguments, "--out", "run"), stderr=subprocess.PIPE, text=True
     ) as process:

@@ -22,7 +22,7 @@ from assay.gate.runner import Progress, run_checks
 from assay.gate.store import RunStore
 from assay.gate.tally import Tally
 from assay.gate.wording import overall_summary
-from assay.models.loading import open_models, opener_on_ray
+from assay.models.loading import opener_for
 from assay.models.spec import GIVEN_IN_PYTHON, ModelSpec
 from assay.render.output import REPORT_FILE, refuse_overwrite, write_reports
 
@@ -124,7 +124,7 @@ def _command(roles: Mapping[str, object]) -> str:
 def _panel(
     config: RunConfig, plans: list[Plan], store: RunStore, *, live: bool
 ) -> Iterator[RunPanel]:
-    opener = opener_on_ray(config.ray, config.replicas) if config.ray and live else open_models
+    opener = opener_for(live and config.ray, config.replicas)
     panel = RunPanel(config.models, store, cache=config.cache, connect=live, opener=opener)
     with closing(panel):
         panel.connect()

@@ -35,8 +35,10 @@ def open_models(specs: Sequence[ModelSpec]) -> list[Model]:
     return [opened[at] for at in range(len(specs))]
 
 
-def opener_on_ray(address: bool | str, replicas: int | None) -> Loader:
-    """Like `open_models`, but the local ones answer from Ray workers."""
+def opener_for(address: bool | str, replicas: int | None) -> Loader:
+    """Like `open_models`, but with a Ray address the local models answer from its workers."""
+    if not address:
+        return open_models
     require_extra("ray", "--ray", "ray")
     from assay.models.cluster.model import open_on_ray
 

@@ -30,6 +30,7 @@ from assay.stats.arguments import Floats, range_width
 from assay.stats.shift import HistogramWitnesses, ShiftTest, Witnesses, calibrated_tolerance
 
 _FOR_FILES = {"alpha", "columns", "encoding", "decimal"}
+_FOR_AUDITS = {"fail_fast", "budget_items", "budget_seconds", "budget_tokens"}
 _SECONDS_BETWEEN_REPORTS = 30
 _LAX_TOLERANCE = 0.5
 
@@ -75,12 +76,14 @@ def watch(
         candidate_name: The candidate's column.
         progress: Called with the finding so far, after each batch.
         settings: `tolerance` (a total variation distance; default 0), `alpha`, and for polling
-            any setting of `audit`.
+            any setting of `audit` but its budgets.
     """
     given = without_none(**settings)
     tolerance = given.pop("tolerance", None)
     if tolerance is not None and calibrate:
         raise InputError("--calibrate sets the tolerance. Leave out one of the two.")
+    for name in sorted(given.keys() & _FOR_AUDITS):
+        raise InputError(f"{name} ends an audit, and a watch has no end. Leave it out.")
     if prompts < 1 or not 0 <= (every or 0) < 1e9:
         raise InputError("--prompts must be at least 1, and --every a number of seconds.")
     folder = None if state is None else Path(state)

@@ -16,6 +16,7 @@ from assay.gate.scores import Scores
 from assay.gate.store import RunStore
 from assay.gate.watching.monitor import Batch, WatchState
 from assay.gate.watching.streams import rescaled
+from assay.models.loading import opener_for
 
 
 def polling_plan(config: RunConfig) -> Plan:
@@ -28,10 +29,11 @@ def polled_batches(
     config: RunConfig, plan: Plan, state: WatchState, *, size: int, every: float, follow: bool
 ) -> Generator[Batch]:
     """Ask `size` unused prompts at a time, until there are none or, with `follow`, for ever."""
+    opener = opener_for(config.ray, config.replicas)
     with (
         closing(RunStore.create(None, {}, {})) as replies,
         # A watch asks what a model says now, so nothing may come from the cache.
-        closing(RunPanel(config.models, replies, cache=False, connect=True)) as panel,
+        closing(RunPanel(config.models, replies, cache=False, connect=True, opener=opener)) as panel,
     ):
         panel.connect()
         while True:

@@ -1,0 +1,40 @@
+"""Time assay beside lm-eval, both in float32 on the CPU. `make bench DATA=FOLDER` runs this."""
+
+import argparse
+import importlib
+from pathlib import Path
+
+PARTS = {
+    "choices": "engines",
+    "generation": "engines",
+    "verdict": "commands",
+    "scaling": "commands",
+    "endpoint": "endpoint",
+}
+FILES = ("truthfulqa/mc_task.json", "gsm8k/test.jsonl")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; default: all")
+    parser.add_argument("--data", type=Path, default=Path("data"), help=" and ".join(FILES))
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--work", type=Path, default=Path("build/bench"))
+    settings = parser.parse_args()
+    parts = settings.parts or list(PARTS)
+    if unknown := set(parts) - PARTS.keys():
+        parser.error(f"there is no part {min(unknown)}")
+    if parts != ["endpoint"] and not all((settings.data / name).is_file() for name in FILES):
+        parser.error(
+            f"put {' and '.join(FILES)} in a folder, and pass it: make bench DATA=FOLDER. "
+            "They are in the repositories sylinrl/TruthfulQA and openai/grade-school-math."
+        )
+    settings.work = settings.work.resolve()
+    settings.work.mkdir(parents=True, exist_ok=True)
+    for part in parts:
+        module = importlib.import_module(f"benchmarks.speed.{PARTS[part]}")
+        for line in getattr(module, part)(settings):
+            print(line, flush=True)
+
+
+main()
