@@ -209,3 +209,8 @@ def test_compare_and_watch_never_import_pytorch():
         "sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_a_budget_is_refused():
+    with pytest.raises(InputError, match="a watch has no end"):
+        assay.watch(right, right, suite=sums(5), budget_items=3)

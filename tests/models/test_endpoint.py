@@ -10,7 +10,7 @@ import pytest
 import assay
 from assay import InputError, RunError
 from assay.models import connection
-from tests.support.server import chat, echo, failure
+from tests.support.server import Server, chat, echo, failure
 from tests.support.suites import number_in, right, run_assay, sums, write_jsonl
 
 KEY = "sk-test-0123456789abcdef"
@@ -317,3 +317,28 @@ def test_a_dry_run_contacts_nobody(server):
     assert server.requests == []
     assert finding.details["requests"] == 800
     assert 0.83 < finding.details["chance equal model passes"] < 0.92
+
+
+def test_a_proxy_is_used_unless_the_host_is_exempt(server, monkeypatch):
+    with Server() as proxy:
+        proxy.before = lambda path, body: chat("2")
+        monkeypatch.setenv(
+            "http_proxy", proxy.url.replace("//", "//me:p%40ss@").removesuffix("/v1")
+        )
+        monkeypatch.setenv("no_proxy", "")
+        assay.profile(server.model(), suite=sums(2))
+        path, _, headers = proxy.requests[-1]
+        assert (path, server.requests) == (f"{server.url}/chat/completions", [])
+        assert headers["Proxy-Authorization"] == "Basic bWU6cEBzcw=="
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        assay.profile(server.model(), suite=sums(2))
+    assert len(server.items_asked) == 2
+
+
+def test_a_redirect_to_another_server_is_followed_without_the_key(server, monkeypatch):
+    monkeypatch.setenv("MY_KEY", "key-1234567890")
+    with Server() as other:
+        server.before = lambda path, body: (307, b"", {"Location": other.url + path[3:]})
+        assert assay.profile(server.model(), suite=sums(2), key_env="MY_KEY").findings[0].value == 1
+    assert "Authorization" in server.requests[0][2]
+    assert not any("Authorization" in headers for *_, headers in other.requests)

@@ -13,11 +13,11 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import urlsplit
 
-import openai
-
+from assay import __version__
 from assay.core.errors import InputError, RunError
 from assay.core.text import shorten, well_formed
 from assay.models.spec import ModelSpec
+from assay.models.transport import Transport, Unanswered
 
 _FIRST_WAIT = 0.25
 _LONGEST_WAIT = 20.0
@@ -88,7 +88,7 @@ class Connection:
         self._own_url = url is not None
         self.key_variable = spec.key_env or (None if url else "OPENAI_API_KEY")
         self._key = os.environ.get(self.key_variable or "", "").strip()
-        self._client: openai.OpenAI | None = None
+        self._client: Transport | None = None
         self._closed = threading.Event()
         self._not_before = 0.0
 
@@ -102,11 +102,8 @@ class Connection:
             )
         if not re.fullmatch(r"[!-~]*", self._key):
             raise InputError(f"{self.key_variable} holds characters that no key has. Set it again.")
-        self._client = openai.OpenAI(
-            api_key=self._key or "none",
-            base_url=self.url,
-            timeout=self._spec.timeout,
-            max_retries=0,
+        self._client = Transport(
+            self.url, self._headers(), self._spec.timeout, self._spec.concurrency
         )
 
     def close(self) -> None:
@@ -114,16 +111,13 @@ class Connection:
         if self._client is not None:
             self._client.close()
 
-    def _headers(self) -> dict[str, Any]:
-        headers: dict[str, Any] = {}
-        if self._own_url:
-            # What the environment sets up for OpenAI is not for other hosts.
-            ambient = re.findall(
-                r"(?m)^\s*([^:\s]+)\s*:", os.environ.get("OPENAI_CUSTOM_HEADERS", "")
-            )
-            names = ["OpenAI-Organization", "OpenAI-Project", *ambient]
-            headers = {name: openai.Omit() for name in names if name.lower() != "authorization"}
-        return {**headers, "Authorization": f"Bearer {self._key}" if self._key else openai.Omit()}
+    def _headers(self) -> dict[str, str]:
+        headers = {"User-Agent": f"assay/{__version__}"}
+        headers["Authorization"] = self._key and f"Bearer {self._key}"
+        if not self._own_url:  # What the environment sets up for OpenAI is not for other hosts.
+            headers["OpenAI-Organization"] = os.environ.get("OPENAI_ORG_ID", "").strip()
+            headers["OpenAI-Project"] = os.environ.get("OPENAI_PROJECT_ID", "").strip()
+        return {name: value for name, value in headers.items() if value}
 
     def redact(self, text: str) -> str:
         """Remove the key, unless it is a stand-in such as `EMPTY` that a reply may hold."""
@@ -142,24 +136,25 @@ class Connection:
         assert self._client is not None
         self._wait(self._not_before - time.monotonic())
         try:
-            answer = self._client.post(
-                path, body=body, cast_to=object, options={"headers": self._headers()}
-            )
-        except openai.APIStatusError as error:
-            text = self._fault_text(error.body or error.response.reason_phrase)
-            if error.status_code == 402 or (error.status_code < 500 and _is_quota(error.body)):
+            response = self._client.post(path, body)
+        except Unanswered as reason:
+            raise Fault(None, self._fault_text(str(reason))) from None
+        try:
+            answer = json.loads(response.data)
+        except (ValueError, RecursionError):
+            answer = response.data.decode(errors="replace")
+        if (status := response.status) >= 300:
+            error = answer.get("error", answer) if isinstance(answer, dict) else answer
+            text = self._fault_text(error or response.reason or "")
+            if status == 402 or (status < 500 and _is_quota(error)):
                 raise RunError(
                     f"The quota at {self.url} is spent ({text}). Add credit, then resume."
-                ) from None
+                )
             # No wait helps a request that alone exceeds the rate limit.
-            status = 413 if error.status_code == 429 and "too large" in text else error.status_code
-            raise Fault(status, text, retry_after(error.response.headers)) from None
-        except openai.APITimeoutError:
-            raise Fault(None, f"no reply within {self._spec.timeout:g} s (see --timeout)") from None
-        except openai.APIConnectionError as error:
-            raise Fault(None, self._fault_text(str(error.__cause__ or error))) from None
-        except (ValueError, RecursionError):
-            raise Fault(None, "the reply is not JSON") from None
+            status = 413 if status == 429 and "too large" in text else status
+            raise Fault(status, text, retry_after(response.headers))
+        if isinstance(answer, str):
+            raise Fault(None, "the reply is not JSON")
         if not isinstance(answer, dict) or not (answer.get("choices") or answer.get("data")):
             raise Fault(None, f"the reply holds no result: {self._fault_text(answer)}")
         if _gave_up(answer.get("choices")):

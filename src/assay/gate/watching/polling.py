@@ -33,7 +33,9 @@ def polled_batches(
     with (
         closing(RunStore.create(None, {}, {})) as replies,
         # A watch asks what a model says now, so nothing may come from the cache.
-        closing(RunPanel(config.models, replies, cache=False, connect=True, opener=opener)) as panel,
+        closing(
+            RunPanel(config.models, replies, cache=False, connect=True, opener=opener)
+        ) as panel,
     ):
         panel.connect()
         while True:
