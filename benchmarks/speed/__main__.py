@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 from pathlib import Path
 
 PARTS = {
@@ -29,6 +30,7 @@ def main():
             f"put {' and '.join(FILES)} in a folder, and pass it: make bench DATA=FOLDER. "
             "They are in the repositories sylinrl/TruthfulQA and openai/grade-school-math."
         )
+    os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"  # lm-eval would wait on a counting server.
     settings.work = settings.work.resolve()
     settings.work.mkdir(parents=True, exist_ok=True)
     for part in parts:
