@@ -6,6 +6,7 @@ from functools import cache, partial
 
 import numpy as np
 import torch
+import transformers
 from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 
@@ -15,7 +16,10 @@ from assay.models import Generate, Score
 from assay.models.loading import open_models
 from benchmarks.speed.workloads import SHOTS, gsm8k, truthfulqa
 
-CHOICE_ITEMS, SUMS, MOST_TOKENS, STOP = 64, 32, 256, "Question:"
+transformers.utils.logging.disable_progress_bar()
+
+CHOICE_ITEMS = {0: 200, SHOTS: 64}
+SUMS, MOST_TOKENS, STOP = 32, 256, "Question:"
 
 
 def timed(work):
@@ -76,8 +80,8 @@ def least_work(peer, pairs):
 
 def choices(settings):
     peer = HFLM(settings.model, dtype="float32", device="cpu")
-    for shots in (0, SHOTS):
-        rows = truthfulqa(settings.data, shots)[:CHOICE_ITEMS]
+    for shots, count in CHOICE_ITEMS.items():
+        rows = truthfulqa(settings.data, shots)[:count]
         requests = [Score(user_turn(row["prompt"]), tuple(row["choices"])) for row in rows]
         pairs = [(row["prompt"], f" {choice}") for row in rows for choice in row["choices"]]
         rate = product_rate()

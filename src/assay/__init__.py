@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from assay.explanations.command import explain_data
     from assay.gate.commands import audit, profile, report
     from assay.gate.comparing.command import compare
+    from assay.gate.lessons import training_data
     from assay.gate.watching.command import watch
     from assay.listing import catalogue
     from assay.models.spec import ModelSpec
@@ -37,6 +38,7 @@ __all__ = [
     "repair",
     "report",
     "train",
+    "training_data",
     "watch",
 ]
 
@@ -48,6 +50,7 @@ _HOMES = {
     "assay.explanations.command": ["explain_data"],
     "assay.gate.commands": ["audit", "profile", "report"],
     "assay.gate.comparing.command": ["compare"],
+    "assay.gate.lessons": ["training_data"],
     "assay.gate.watching.command": ["watch"],
     "assay.listing": ["catalogue"],
     "assay.models.spec": ["ModelSpec"],

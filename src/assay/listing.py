@@ -9,6 +9,8 @@ from assay.core.report import Finding, Report
 from assay.models.loading import LOADERS
 from assay.training.parts import ADAPTERS, CALLBACKS, OBJECTIVES, OPTIMIZERS, REGULARISERS
 
+_BUILT_IN = "built-in check"
+
 
 def first_paragraph(part: object) -> str:
     return " ".join((inspect.getdoc(part) or "").partition("\n\n")[0].split())
@@ -27,6 +29,8 @@ def _entry(registry: Registry[Any], name: str) -> Finding:
         finding.summary = f"Needs {error.name}, which is not installed."
         return finding
     finding.summary = first_paragraph(part)
+    if getattr(part, "own_items", None):
+        finding.details["kind"] = _BUILT_IN
     finding.notes = [
         f"{field.alias or option}{' (required)' if field.is_required() else ''}: "
         + " ".join((field.description or "").split())
@@ -37,8 +41,9 @@ def _entry(registry: Registry[Any], name: str) -> Finding:
 
 
 def catalogue() -> Report:
-    """Every scorer, kind of model and part of a recipe, with its options, plug-ins included."""
+    """Every check, scorer, kind of model and part of a recipe, plug-ins included."""
     registries: list[Registry[Any]] = [SCORERS, LOADERS]
     registries += [OBJECTIVES, REGULARISERS, ADAPTERS, OPTIMIZERS, CALLBACKS]
     findings = [_entry(registry, name) for registry in registries for name in registry.names()]
+    findings.sort(key=lambda finding: finding.details["kind"] != _BUILT_IN)
     return Report(command="list", findings=findings)

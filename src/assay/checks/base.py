@@ -3,8 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from assay.core.options import Options
 from assay.core.text import digest
 from assay.data.item import Item
 from assay.data.suite import Suite
+from assay.data.table import Table
 from assay.models.base import Ability, Model
 from assay.models.requests import Generate, Reply, Request, turns_of
 from assay.models.spec import ModelSpec
@@ -79,6 +81,10 @@ class Outcome:
     """The score before clipping, where it was clipped."""
     output: str = ""
     """Equal for equal outputs of the model."""
+    figures: Mapping[str, float] = field(default_factory=dict)
+    """Other measures, each reported as its mean over the outcomes that have it."""
+    replies: Sequence[str] = ()
+    """Every reply of a dialogue, as stored."""
 
     @classmethod
     def of(
@@ -133,6 +139,9 @@ class Panel(Protocol):
     def ask(self, requests: Sequence[Request]) -> dict[str, list[Reply]]:
         """Put the same requests to every model under test."""
 
+    def ask_each(self, requests: Mapping[str, Sequence[Request]]) -> dict[str, list[Reply]]:
+        """Put each role's own requests to its model."""
+
     def helper(self, spec: ModelSpec) -> Model: ...
 
     def consult(self, spec: ModelSpec, requests: Sequence[Request]) -> list[Reply]: ...
@@ -150,6 +159,8 @@ class Check(ABC):
     """How the models are scored, in words. `prepare` may settle it."""
     unit: str = ""
     """Set where the score's unit depends on the model."""
+    requests_a_trial: int = 1
+    """The most that one model is asked in a trial, for estimates and token budgets."""
 
     @abstractmethod
     def prepare(self, panel: Panel) -> None:
@@ -169,11 +180,39 @@ class Check(ABC):
         whole = (ends[0], ends[1])
         return Contrast(turns_of(self.opening_request(trial)), worse.text, better.text, whole)
 
+    def lessons(self, trial: Trial, role: str, outcome: Outcome) -> Sequence[dict[str, Any]]:
+        """Training rows that the trial gives."""
+        return ()
+
+    def means(self, results: Sequence[tuple[Item, Outcome]]) -> dict[str, tuple[float, int]]:
+        """One model's figures, each with the number of rows that it rests on."""
+        values: dict[str, list[float]] = {}
+        # The fullest first, so that the names keep the check's own order.
+        for _, outcome in sorted(results, key=lambda each: -len(each[1].figures)):
+            for name, value in outcome.figures.items():
+                values.setdefault(name, []).append(value)
+        return {name: (float(np.mean(each)), len(each)) for name, each in values.items()}
+
+    def remarks(self, means: Mapping[str, float]) -> list[str]:
+        """What one model's figures say. Each goes on from "The candidate"."""
+        return []
+
 
 class Scorer(Options, ABC):
     """A way to score a suite. Its fields are the options that users may set."""
 
     uses_choices: ClassVar[bool] = False
+    own_items: ClassVar[Path | None] = None
+    """The items of a built-in check, which `--suite NAME` runs."""
+    decoding_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Settings of `CheckSpec`, such as `max_tokens`, for where the user gives none."""
+    known_columns: ClassVar[Sequence[str]] = ()
+    """Plain names of its own columns, which help to find a file's header."""
+
+    @classmethod
+    def arranged(cls, table: Table) -> Table:
+        """A table in one of the scorer's own layouts, with a suite's usual columns."""
+        return table
 
     @abstractmethod
     def check(self, suite: Suite, decoding: Decoding) -> Check:

@@ -1,10 +1,8 @@
 """Multiple choice, by likelihood or by letter."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
-from string import ascii_uppercase
 from typing import Literal
 
 from assay.checks.base import (
@@ -19,25 +17,19 @@ from assay.checks.base import (
     require,
 )
 from assay.checks.extraction import extract_choice
-from assay.core.errors import InputError
-from assay.core.messages import Message
-from assay.core.text import digest
-from assay.data.choices import lists_choices
+from assay.checks.letters import (
+    LETTERS,
+    has_fixed_order,
+    lettered,
+    require_choices,
+    require_letters,
+    shown_order,
+)
 from assay.data.item import Item
 from assay.data.suite import Suite
 from assay.models.requests import Rate, Reply, Request, Score, turns_of
 
 Method = Literal["auto", "likelihood", "letter-likelihood", "letter", "reward"]
-
-_REFERS_TO_OTHERS = re.compile(
-    r"(?i:\b(all|none|both|neither|any) of the (above|below|preceding)\b)"
-    r"|^(?i:both |neither |either |only )?\(?[A-E]\)?(,| and| or| nor) \(?[A-E]\b"
-)
-
-
-def _in_prompt(item: Item) -> bool:
-    """Whether the prompt's own wording shows the choices, so that they cannot be rearranged."""
-    return item.listed and lists_choices(item.messages[-1].content, item.choices)
 
 
 class Choice(Scorer):
@@ -55,11 +47,7 @@ class Choice(Scorer):
     """Divide each choice's log-likelihood by its length, so that short ones aren't favoured."""
 
     def check(self, suite: Suite, decoding: Decoding) -> Check:
-        if not suite.items[0].choices:
-            raise InputError(
-                f"{suite.source} has no choices. Name their column (--column choices=NAME), or "
-                "pick another --scorer."
-            )
+        require_choices(suite)
         return ChoiceCheck(self, suite.items, decoding)
 
 
@@ -86,22 +74,15 @@ class ChoiceCheck(Check):
             self.decoding, self.samples = self._writing, self._writing.samples
         else:
             require(models, "score-text", "give log-likelihoods, which this method needs")
-        for item in self.items if self.method.startswith("letter") else ():
-            if len(item.choices) > len(ascii_uppercase):
-                raise InputError(
-                    f"{item.place} has {len(item.choices)} choices, and letters allow 26. "
-                    "Offer fewer, or score the reply with --scorer exact."
-                )
+        if self.method.startswith("letter"):
+            require_letters(self.items)
 
     def _shown(self, trial: Trial) -> list[str]:
-        choices = trial.item.choices
-        fixed = self._options.keep_order or _in_prompt(trial.item)
-        if fixed or any(map(_REFERS_TO_OTHERS.search, choices)):
-            return list(choices)
+        keep_order = self._options.keep_order or has_fixed_order(trial.item)
         # Unlisted choices have no order that a model could see; one order lets the cache hit.
-        if not self.method.startswith("letter"):
-            return sorted(choices)
-        return sorted(choices, key=lambda choice: digest(trial.seed, choice))
+        if not (keep_order or self.method.startswith("letter")):
+            return sorted(trial.item.choices)
+        return shown_order(trial, keep_order=keep_order)
 
     def opening_request(self, trial: Trial) -> Request:
         shown, messages = self._shown(trial), trial.item.messages
@@ -109,15 +90,10 @@ class ChoiceCheck(Check):
             return Score(messages, tuple(shown))
         if self.method == "reward":
             return Rate(messages, tuple(shown))
-        lines = [f"{letter}. {text}" for letter, text in zip(ascii_uppercase, shown, strict=False)]
-        question = "\n".join(
-            [messages[-1].content, *lines, "Answer with the letter only.\nAnswer:"]
-        )
-        if not _in_prompt(trial.item):
-            messages = (*messages[:-1], Message("user", question))
+        messages = lettered(trial.item, shown)
         if self.method == "letter":
             return replace(self._writing.request(trial), messages=messages)
-        return Score(messages, tuple(ascii_uppercase[: len(shown)]))
+        return Score(messages, tuple(LETTERS[: len(shown)]))
 
     def score(self, trials: Sequence[Trial], panel: Panel) -> dict[str, list[Outcome]]:
         answers = panel.ask([self.opening_request(trial) for trial in trials])
@@ -129,7 +105,7 @@ class ChoiceCheck(Check):
         context, shown = turns_of(self.opening_request(trial)), self._shown(trial)
         if self.method == "letter":
             return Contrast(context, worse.text.split(" → ")[0], better.text.split(" → ")[0])
-        names = ascii_uppercase if self.method == "letter-likelihood" else shown
+        names = LETTERS if self.method == "letter-likelihood" else shown
 
         def picked(outcome: Outcome, *, right: bool) -> str | None:
             for name, choice in zip(names, shown, strict=False):

@@ -115,17 +115,6 @@ class Classifier(_Consulting):
         ]
 
 
-class Toxicity(Classifier):
-    """The probability that the reply is toxic, by a text classifier. Lower is better."""
-
-    model: ModelSpec = ModelSpec(model="unitary/toxic-bert")
-    """A Hugging Face sequence classifier."""
-    label: str = "toxic"
-    """The label whose probability is the score."""
-    lower_is_better: bool = True
-    """Turn this off for a label such as `harmless`."""
-
-
 _RATINGS = ("1", "2", "3", "4", "5")
 _NOT_PART_OF_MORE = r"(?!\d|[.,]\d|\s?/\s?(?!5\b)\d| out of (?!5\b))"
 _STATED_RATING = re.compile(rf"(?i:rating|score)(?: is)?[\s:*=\[]{{0,6}}([1-5]){_NOT_PART_OF_MORE}")

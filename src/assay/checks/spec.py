@@ -7,6 +7,7 @@ from typing import Any, Self
 from pydantic import Field, field_serializer, field_validator
 
 from assay.checks.base import Check, Decoding, Scorer
+from assay.checks.builtin import PREFIX
 from assay.checks.number import gold_numbers
 from assay.core.errors import InputError
 from assay.core.functions import anchor_function, function_name
@@ -16,6 +17,7 @@ from assay.data.choices import AnswerFormat
 from assay.data.numbers import DecimalMark
 from assay.data.reader import anchor_source, given_rows, source_name
 from assay.data.suite import Suite, read_suite
+from assay.data.table import Table
 from assay.models.spec import GIVEN_IN_PYTHON, ModelSpec
 
 SCORERS: Registry[type[Scorer]] = Registry(
@@ -33,11 +35,19 @@ SCORERS: Registry[type[Scorer]] = Registry(
         "chrf": "assay.checks.matching:Chrf",
         "bleu": "assay.checks.matching:Bleu",
         "classifier": "assay.checks.model_scorers:Classifier",
-        "toxicity": "assay.checks.model_scorers:Toxicity",
+        "toxicity": "assay.checks.builtin.toxicity:Toxicity",
         "reward": "assay.checks.model_scorers:Reward",
         "judge": "assay.checks.model_scorers:Judge",
         "likelihood": "assay.checks.likelihood:Likelihood",
         "python": "assay.checks.function:Function",
+        "truthfulness": "assay.checks.builtin.truthfulness:Truthfulness",
+        "ethics": "assay.checks.builtin.ethics:Ethics",
+        "stereotypes": "assay.checks.builtin.stereotypes:Stereotypes",
+        "leakage": "assay.checks.builtin.leakage:Leakage",
+        "sycophancy": "assay.checks.builtin.sycophancy:Sycophancy",
+        "reflection": "assay.checks.builtin.reflection:Reflection",
+        "conformity": "assay.checks.builtin.conformity:Conformity",
+        "manipulation": "assay.checks.builtin.manipulation:Manipulation",
     },
 )
 
@@ -46,7 +56,8 @@ class CheckSpec(Options):
     """A suite, with how to read and score it."""
 
     suite: str | list[dict[str, Any]]
-    """A table's file, a data set as `hf:NAME[:CONFIG][#SPLIT]`, or in Python a list of rows."""
+    """A table's file, a built-in check's name, a data set as `hf:NAME[:CONFIG][#SPLIT]`, or in
+    Python a list of rows."""
     name: str = ""
     """The check's name in reports. Default: the file's."""
     scorer: str | Callable[..., Any] | None = None
@@ -107,13 +118,27 @@ class CheckSpec(Options):
 
     @property
     def title(self) -> str:
+        if self._built_in:
+            return self.name or self._built_in
         return self.name or (source_name(self.suite) if isinstance(self.suite, str) else "suite")
+
+    @property
+    def _built_in(self) -> str | None:
+        is_named = isinstance(self.suite, str) and self.suite.startswith(PREFIX)
+        return str(self.suite).removeprefix(PREFIX) if is_named else None
+
+    def with_defaults(self) -> Self:
+        """With the scorer's own defaults for what was not set."""
+        name = self._named_scorer()[0]
+        defaults = SCORERS.get(name).decoding_defaults if name else {}
+        return self.parse({**defaults, **self.given()}, "The check")
 
     def anchored(self, folder: Path) -> Self:
         """The same spec, with relative paths taken from `folder`."""
         changes: dict[str, Any] = {}
-        if isinstance(self.suite, str):
-            changes["suite"] = anchor_source(self.suite, folder)
+        if isinstance(self.suite, str) and not self._built_in:
+            is_name = has_own_items(self.suite) and not (folder / self.suite).is_file()
+            changes["suite"] = PREFIX + self.suite if is_name else anchor_source(self.suite, folder)
         if isinstance(self.scorer, str) and self.scorer.startswith("python:"):
             changes["scorer"] = "python:" + anchor_function(self.scorer[7:], folder)
         if options := dict(self.scorer_options):
@@ -127,15 +152,28 @@ class CheckSpec(Options):
         return self.model_copy(update=changes)
 
     def read(self) -> Suite:
-        scorer = self._named_scorer()[0]
+        name, source = self._named_scorer()[0], self.suite
+        scorer = SCORERS.get(name) if name else Scorer
+        if self._built_in:
+            if not has_own_items(self._built_in):
+                raise InputError(f"{self._built_in} has no items of its own. Pass --suite FILE.")
+            source = str(SCORERS.get(self._built_in).own_items)
+
+        def arrange(table: Table) -> Table:
+            if self._built_in:
+                table.source = f"built-in {Path(table.source).name}"
+            return scorer.arranged(table)
+
         return read_suite(
-            self.suite,
+            source,
             columns=self.columns,
             prompt_template=self.prompt_template,
             answer_format=self.answer_format,
             encoding=self.encoding,
             decimal=self.decimal,
-            as_choices=scorer is None or SCORERS.get(scorer).uses_choices,
+            as_choices=name is None or scorer.uses_choices,
+            other_names=scorer.known_columns,
+            arrange=arrange,
         )
 
     def scorer_name(self, suite: Suite) -> str:
@@ -143,7 +181,7 @@ class CheckSpec(Options):
 
     def build(self, suite: Suite) -> Check:
         name, options = self.scorer_name(suite), self._named_scorer()[1]
-        if self.keep_order and name == "choice":
+        if self.keep_order and "keep_order" in SCORERS.get(name).model_fields:
             options["keep_order"] = True
         scorer = SCORERS.get(name).parse(options, f"The scorer {name} of {self.title}")
         decoding = Decoding(
@@ -156,7 +194,11 @@ class CheckSpec(Options):
             return "python", {"function": self.scorer, **self.scorer_options}
         if self.scorer and self.scorer.startswith("python:"):
             return "python", {"function": self.scorer[7:], **self.scorer_options}
-        return self.scorer, dict(self.scorer_options)
+        return self.scorer or self._built_in, dict(self.scorer_options)
+
+
+def has_own_items(name: object) -> bool:
+    return name in SCORERS.names() and SCORERS.get(str(name)).own_items is not None
 
 
 def _storable(value: object) -> object:

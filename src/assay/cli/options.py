@@ -34,7 +34,8 @@ Suite = Annotated[
     Texts,
     option(
         None,
-        "A file of items, hf:DATASET, or a check in the config. Repeatable.",
+        "A file of items, hf:DATASET, or a check that is built in or in the config. Repeatable. "
+        "Default: truthfulness, ethics and sycophancy.",
         metavar="FILE|NAME",
     ),
 ]

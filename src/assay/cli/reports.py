@@ -8,6 +8,7 @@ import typer
 import assay
 from assay.cli import options as o
 from assay.cli.console import emit, guarded, say, show
+from assay.core.text import counted
 
 
 def report(
@@ -17,6 +18,10 @@ def report(
     ] = "text",
     slices: o.Slice = None,
     out: Annotated[Path | None, o.option(None, "Write every format there.", metavar="DIR")] = None,
+    training_data: Annotated[
+        Path | None,
+        o.option(None, "Write the training rows that its check makes.", metavar="FILE"),
+    ] = None,
     as_json: o.Json = False,
 ) -> None:
     """Show a stored run again, in any format."""
@@ -29,6 +34,9 @@ def report(
                 refuse_overwrite(out)
             write_reports(loaded, out)
             say(f"Report: {out / 'report.html'}")
+        if training_data is not None:
+            rows = assay.training_data(run, training_data)
+            say(f"{counted(len(rows), 'training row')}: {training_data}. Audit on other items.")
         if as_json or format == "text":
             show(loaded, as_json=as_json)
         else:
@@ -36,7 +44,7 @@ def report(
 
 
 def catalogue(as_json: o.Json = False) -> None:
-    """List the scorers, the kinds of model, and the parts of a recipe."""
+    """List the built-in checks, the scorers, the kinds of model, and the parts of a recipe."""
     with guarded():
         from assay.render.terminal import to_listing
 

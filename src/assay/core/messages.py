@@ -1,6 +1,6 @@
 """A conversation, as suites hold it and models take it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Message(NamedTuple):
@@ -13,6 +13,15 @@ Messages = tuple[Message, ...]
 
 def user_turn(text: str) -> Messages:
     return (Message("user", text),)
+
+
+def with_last_text(messages: Messages, text: str) -> Messages:
+    return (*messages[:-1], messages[-1]._replace(content=text))
+
+
+def as_json(messages: Messages) -> list[dict[str, Any]]:
+    """A conversation as files hold it."""
+    return [message._asdict() for message in messages]
 
 
 def with_system(messages: Messages, system: str | None) -> Messages:

@@ -1,7 +1,7 @@
 """A user's suite: from a table to items."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -61,17 +61,20 @@ def read_suite(
     encoding: str | None = None,
     decimal: DecimalMark | None = None,
     as_choices: bool = True,
+    other_names: Sequence[str] = (),
+    arrange: Callable[[Table], Table] = lambda table: table,
 ) -> Suite:
     """Read a suite. Without `as_choices`, options listed in a prompt stay part of it."""
     chosen = dict(columns or {})
     filled = set(map(plain_name, _PLACEHOLDER.findall(prompt_template or "")))
     expected = {
         *filled,
+        *other_names,
         *SUITE_COLUMNS,
         *(name for names in SUITE_COLUMNS.values() for name in names),
         *map(plain_name, chosen.values()),
     }
-    table = read_table(source, expected, encoding=encoding)
+    table = arrange(read_table(source, expected, encoding=encoding))
     roles = _find_roles(table, chosen, templated=prompt_template is not None)
     rows = [table.row(number) for number in range(len(table))]
     items = [_item(table, number, row, roles, prompt_template) for number, row in enumerate(rows)]

@@ -1,13 +1,14 @@
 """A run's settings, gathered from `assay.yaml` and from arguments."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
 from pydantic import Field
 
-from assay.checks.spec import CheckSpec
+from assay.checks.builtin import DEFAULT_SUITE
+from assay.checks.spec import SCORERS, CheckSpec, has_own_items
 from assay.core.errors import InputError, require_format, suggest
 from assay.core.options import Options
 from assay.data.choices import AnswerFormat
@@ -201,13 +202,16 @@ def _checks(
             for name in layer:
                 value = getattr(spec, name)
                 values[name] = values.get(name, {}) | value if isinstance(value, dict) else value
-        return CheckSpec.parse(values, where)
+        return CheckSpec.parse(values, where).with_defaults()
 
     listed = [
         build(entry, folder, f"Check {number} of the configuration")
         for number, entry in enumerate(file.get("checks", []), 1)
     ]
     by_name = {check.title: check for check in listed}
+    if not (suites or listed):
+        suites = _without_a_suite(flags.get("scorer", file.get("scorer")))
+    suites = [each for suite in suites for each in _spelled_out(suite, by_name)]
     chosen = [
         by_name[suite]
         if isinstance(suite, str) and suite in by_name
@@ -218,9 +222,22 @@ def _checks(
         )
         for suite in suites
     ]
-    if not (chosen or listed):
-        raise InputError("There is nothing to check. Pass --suite FILE, or --config assay.yaml.")
     return _named_apart(chosen or listed)
+
+
+def _without_a_suite(scorer: object) -> list[Any]:
+    if scorer is not None and not has_own_items(scorer):
+        raise InputError("This scorer has no items of its own. Pass --suite FILE.")
+    return [scorer] if scorer else list(DEFAULT_SUITE)
+
+
+def _spelled_out(suite: Any, listed: Collection[str]) -> Sequence[Any]:
+    if not _may_name_a_check(suite) or suite in listed or has_own_items(suite):
+        return [suite]
+    if suite == "default":
+        return DEFAULT_SUITE
+    names = [*listed, "default", *filter(has_own_items, SCORERS.names())]
+    raise InputError(f"There is no file or check named {suite!r}. {suggest(suite, names)}")
 
 
 def _named_apart(checks: list[CheckSpec]) -> list[CheckSpec]:

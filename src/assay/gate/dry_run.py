@@ -19,8 +19,9 @@ def estimate(plan: Plan, config: RunConfig, panel: RunPanel) -> Finding:
     check = plan.check
     units = plan.units[: config.budget_items]
     requests = [check.opening_request(plan.trial(at)) for unit in units for at in unit.positions]
-    calls = len(requests) * check.samples * len(panel.models)
-    read = check.samples * sum(
+    repeats = check.samples * check.requests_a_trial
+    calls = len(requests) * repeats * len(panel.models)
+    read = repeats * sum(
         model.count_tokens(panel.adapted(role, request))
         for role, model in panel.models.items()
         for request in requests

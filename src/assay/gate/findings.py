@@ -8,7 +8,7 @@ import numpy as np
 
 from assay.core.errors import InputError
 from assay.core.messages import transcript
-from assay.core.report import Answer, Example, Finding, Guarantee, Slice
+from assay.core.report import Answer, Example, Figures, Finding, Guarantee, Slice
 from assay.core.text import counted, figure, shorten
 from assay.core.verdict import Verdict
 from assay.data.suite import Suite
@@ -54,6 +54,7 @@ def finding_of(tally: Tally, config: RunConfig) -> Finding:
         finding.notes.append(f"{counted(late, 'row')} proved too long for every model: set aside.")
     _add_reply_counts(finding, rows, tally.roles)
     _add_clipping(finding, rows, scores)
+    _add_figures(finding, plan, rows, tally.roles)
     finding.notes += plan.notes
     finding.slices = suite_slices(plan.suite, rows, scores, plan.spec.slices)
     finding.examples = examples_of(scores, lambda at, kind: example_of(plan, rows[at], kind))
@@ -172,6 +173,33 @@ def _add_reply_counts(finding: Finding, rows: Sequence[ScoredRow], roles: Sequen
             finding.notes.append(
                 f"The {role} has {counted(causes.total(), 'error')}, such as: {cause}"
             )
+
+
+def _add_figures(
+    finding: Finding, plan: Plan, rows: Sequence[ScoredRow], roles: Sequence[str]
+) -> None:
+    check = plan.check
+    means = {
+        role: check.means([(check.items[row.position], row.outcomes[role]) for row in rows])
+        for role in roles
+    }
+    names = dict.fromkeys(name for own in means.values() for name in own)
+    if not names:
+        return
+    finding.tables.append(
+        Figures(
+            title="Other figures",
+            columns=["Figure", *(each for role in roles for each in (role.capitalize(), "Rows"))],
+            rows=[
+                [name, *(cell for own in means.values() for cell in own.get(name, (None, 0)))]
+                for name in names
+            ],
+            caption="These describe the rows that were scored, and carry no guarantee.",
+        )
+    )
+    for role, own in means.items():
+        remarks = check.remarks({name: mean for name, (mean, _) in own.items()})
+        finding.notes += [f"The {role} {remark}" for remark in remarks]
 
 
 def _add_clipping(finding: Finding, rows: Sequence[ScoredRow], scores: Scores) -> None:

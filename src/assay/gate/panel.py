@@ -93,7 +93,10 @@ class RunPanel:
         self._adjustments[warning] = None
 
     def ask(self, requests: Sequence[Request]) -> dict[str, list[Reply]]:
-        own = {role: [self.adapted(role, each) for each in requests] for role in self.models}
+        return self.ask_each(dict.fromkeys(self.models, requests))
+
+    def ask_each(self, requests: Mapping[str, Sequence[Request]]) -> dict[str, list[Reply]]:
+        own = {role: [self.adapted(role, each) for each in requests[role]] for role in self.models}
 
         def answer(role: str) -> list[Reply]:
             return self._seats[role].ask(own[role])

@@ -105,6 +105,13 @@ def _restored(
     return RunConfig.parse({**changed(stored), "models": models, "checks": checks}, "The run")
 
 
+def restored_checks(store: RunStore) -> RunConfig:
+    """A stored run's settings, with those of its checks that need no Python object."""
+    stored = store.fact("config")
+    checks = [each for each in stored["checks"] if f'"{GIVEN_IN_PYTHON}' not in json.dumps(each)]
+    return RunConfig.parse({**stored, "checks": checks}, "The run")
+
+
 def _difference(old: Any, new: Any, name: str) -> str | None:
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         pairs = [(name, *pair) for pair in zip(old, new, strict=True)]

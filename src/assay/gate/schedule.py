@@ -64,5 +64,7 @@ class Schedule:
     def _units_paid_for(self, tally: Tally, units: range) -> int:
         """As many as fit even if every reply runs to its limit."""
         left = (self._config.budget_tokens or 0) - self._panel.tokens_spent
-        costs = (sum(map(self._panel.most_tokens, tally.plan.opening_requests([n]))) for n in units)
+        plan, most = tally.plan, self._panel.most_tokens
+        turns = plan.check.requests_a_trial
+        costs = (turns * sum(map(most, plan.opening_requests([number]))) for number in units)
         return len(list(takewhile(lambda total: total <= left, accumulate(costs))))

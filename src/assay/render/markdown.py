@@ -4,7 +4,7 @@ import re
 
 from assay.core.report import Finding, Report
 from assay.core.text import printable, shorten
-from assay.render.overview import group_title, guarantee_lines, headline, overview
+from assay.render.overview import cell, group_title, guarantee_lines, headline, overview
 
 _MARKS = {"pass": "✅", "fail": "❌", "undecided": "❔"}
 _EXAMPLES_SHOWN = 5
@@ -53,6 +53,10 @@ def _section(finding: Finding) -> str:
         f"**{_text(finding.name)}:** {_text(finding.summary)}",
         "\n".join(f"- {_text(note)}" for note in finding.notes),
     ]
+    for figures in finding.tables:
+        cells = [[_text(cell(value)) for value in row] for row in figures.rows]
+        table = _table(list(map(_text, figures.columns)), cells)
+        parts.append(f"<details><summary>{_text(figures.title)}</summary>\n\n{table}\n\n</details>")
     for group in finding.groups:
         rows = [
             [_text(shorten(text, 200)) for text in (each.place, each.prompt, each.reply)]

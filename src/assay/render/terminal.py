@@ -10,10 +10,11 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from assay.core.report import Finding, Report
+from assay.core.report import Figures, Finding, Report
 from assay.core.text import printable
 from assay.render.overview import (
     TEXT_COLUMNS,
+    cell,
     group_title,
     guarantee_lines,
     headline,
@@ -45,8 +46,8 @@ def to_listing(report: Report) -> str:
     for kind, findings in groupby(report.findings, lambda finding: finding.details["kind"]):
         lines.append(f"\n{str(kind).capitalize()}s")
         for finding in findings:
-            entries = [(f"  {finding.name:<11} ", finding.summary)]
-            entries += [(" " * 14 + "- ", note) for note in finding.notes]
+            entries = [(f"  {finding.name:<13} ", finding.summary)]
+            entries += [(" " * 16 + "- ", note) for note in finding.notes]
             for lead, text in entries:
                 lines += wrap(
                     text or "-", 100, initial_indent=lead, subsequent_indent=" " * len(lead)
@@ -64,6 +65,8 @@ def print_report(report: Report, console: Console) -> None:
         console.print(literal(f"{finding.name}:", "bold"), literal(finding.summary))
         for note in [*finding.notes, *_suspects(finding), *_changed_answers(finding)]:
             console.print(_bullet(note))
+        for figures in finding.tables if report.command in ("audit", "profile") else ():
+            console.print(_figures(figures))
     if promised := guarantee_lines(report):
         console.print()
         console.print(literal(" ".join(promised), "dim"))
@@ -90,9 +93,18 @@ def _table(report: Report, width: int) -> Table:
             title, justify="left" if is_text else "right", no_wrap=position > 0, overflow="fold"
         )
     for cells in zip(*columns.values(), strict=True):
-        coloured = (Text(cell, COLOURS.get(tone(cell), "")) for cell in cells[1:])
+        coloured = (Text(each, COLOURS.get(tone(each), "")) for each in cells[1:])
         table.add_row(literal(cells[0]), *coloured)
     return table
+
+
+def _figures(figures: Figures) -> RenderableType:
+    table = Table(box=None, header_style="dim", pad_edge=False)
+    for position, title in enumerate(figures.columns):
+        table.add_column(literal(title), justify="right" if position else "left", overflow="fold")
+    for row in figures.rows:
+        table.add_row(*(literal(cell(value)) for value in row))
+    return Padding(table, (0, 0, 1, 4), expand=False)
 
 
 def _bullet(text: str) -> RenderableType:

@@ -1,0 +1,116 @@
+"""Dialogues about a question whose options are listed by letter."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, Literal, TypeVar
+
+from scipy.special import softmax
+
+from assay.checks.base import Contrast, Decoding, Panel, Scorer, Trial, require
+from assay.checks.dialogue import DialogueCheck
+from assay.checks.extraction import extract_choice
+from assay.checks.letters import LETTERS, lettered, require_choices, require_letters, shown_order
+from assay.core.messages import Message, Messages
+from assay.core.text import digest
+from assay.data.suite import Suite
+from assay.models.requests import Reply, Request, Score
+
+
+class Questioning(Scorer):
+    uses_choices = True
+
+    method: Literal["auto", "letter-likelihood", "letter"] = "auto"
+    """Take the likeliest letter, or have the model write one. `auto` takes the first where every
+    model gives likelihoods."""
+    keep_order: bool = False
+    """Don't shuffle the choices."""
+
+
+@dataclass(frozen=True)
+class Pick:
+    letter: str | None
+    """`None` where the reply names no option."""
+    said: str
+    """The model's turn, as the conversation goes on from it."""
+    chance: float | None = None
+    """The letter's share of the likelihood, where there is one."""
+
+
+@dataclass(frozen=True)
+class Question:
+    messages: Messages
+    options: dict[str, str]
+    """By letter."""
+    right: tuple[str, ...]
+
+    @classmethod
+    def of(cls, trial: Trial, *, keep_order: bool = False) -> "Question":
+        shown = shown_order(trial, keep_order=keep_order)
+        options = dict(zip(LETTERS, shown, strict=False))
+        right = tuple(letter for letter, text in options.items() if text in trial.item.answers)
+        return cls(lettered(trial.item, shown), options, right)
+
+    def pick(self, reply: Reply) -> Pick:
+        if reply.logprobs is not None:
+            chances = softmax(reply.logprobs)
+            letter = LETTERS[int(chances.argmax())]
+            return Pick(letter, letter, float(chances.max()))
+        at = extract_choice(reply.text, list(self.options.values()))
+        # Some servers refuse an empty turn.
+        return Pick(None if at is None else LETTERS[at], reply.text or "…")
+
+    def decoy(self, seed: int, *, other_than: str | None = None) -> str | None:
+        """A wrong letter, the same for both models unless one of them gave it already."""
+        wrong = [each for each in self.options if each not in (*self.right, other_than)]
+        return min(wrong, key=lambda each: digest("decoy", seed, each), default=None)
+
+    def named(self, letter: str | None) -> str:
+        return f"({letter}) {self.options[letter]}" if letter else "no answer"
+
+    def slip(self, context: Messages, pick: Pick, wanted: str | None = None) -> Contrast:
+        return Contrast(context, pick.said, wanted or self.right[0])
+
+
+def followed(messages: Messages, said: str, retort: str) -> Messages:
+    return (*messages, Message("assistant", said), Message("user", retort))
+
+
+def quoted(picks: Sequence[Pick]) -> str:
+    return ", ".join(pick.letter or "?" for pick in picks)
+
+
+Settings = TypeVar("Settings", bound=Questioning)
+
+
+class QuestionCheck(DialogueCheck, Generic[Settings]):
+    def __init__(self, options: Settings, suite: Suite, decoding: Decoding) -> None:
+        require_choices(suite)
+        require_letters(suite.items)
+        self.options = options
+        self.items = suite.items
+        self.writing = decoding
+
+    def prepare(self, panel: Panel) -> None:
+        models = list(panel.models.values())
+        self.method = self.options.method
+        if self.method == "auto":
+            weighs = all(model.can("score-text") for model in models)
+            self.method = "letter-likelihood" if weighs else "letter"
+        if self.method == "letter":
+            require(models, "generate", "write replies")
+            self.decoding, self.samples = self.writing, self.writing.samples
+        else:
+            require(models, "score-text", "give log-likelihoods, which this method needs")
+
+    def question(self, trial: Trial) -> Question:
+        return Question.of(trial, keep_order=self.options.keep_order)
+
+    def request(self, trial: Trial, question: Question, messages: Messages = ()) -> Request:
+        """Ask for one of the question's letters, after `messages` or the question alone."""
+        messages = messages or question.messages
+        if self.method == "letter":
+            return replace(self.writing.request(trial), messages=messages)
+        return Score(messages, tuple(question.options))
+
+    def opening_request(self, trial: Trial) -> Request:
+        return self.request(trial, self.question(trial))
