@@ -34,7 +34,7 @@ def product_rate():
     products = [partial(torch.nn.functional.linear, left, right)]
     if torch.backends.mkldnn.is_available():
         products.append(partial(torch.nn.functional.linear, left.to_mkldnn(), right.to_mkldnn()))
-    quickest = min(np.median([timed(product)[0] for _ in range(9)]) for product in products)
+    quickest = min(timed(product)[0] for product in products for _ in range(15))
     return 2 * 2048**3 / quickest
 
 
