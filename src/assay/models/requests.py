@@ -23,6 +23,10 @@ class Generate:
     seed: int = 0
     stop: tuple[str, ...] = ()
     enough: Callable[[str], bool] | None = None
+    prefill: str = ""
+    """The start of the turn, which the reply goes on from and leaves out. Needs `prefill`."""
+    top_tokens: int = 0
+    """How many of the likeliest first tokens to give, up to 20. Needs `top-tokens`."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +66,14 @@ Request = Generate | Score | Embed | Classify | Rate
 Finish = Literal["stop", "settled", "cut-off", "refused", "filtered", "too-long"]
 
 
+MOST_TOP_TOKENS = 20
+# Left out of a key while unset, so that replies stored without them are still found.
+_KEYED_WHEN_SET = ("prefill", "top_tokens")
+
+
 def request_key(request: Request) -> str:
-    return digest(type(request).__name__, vars(request))
+    given = {name: x for name, x in vars(request).items() if x or name not in _KEYED_WHEN_SET}
+    return digest(type(request).__name__, given)
 
 
 def in_full(request: Request) -> Request:
@@ -91,7 +101,7 @@ def with_turns(request: Request, change: Callable[[Messages], Messages]) -> Requ
 def request_text(request: Request) -> str:
     """All the text that a request sends, for estimates where there is no tokenizer."""
     if isinstance(request, Generate):
-        return plain_text(request.messages)
+        return plain_text(request.messages) + request.prefill
     if isinstance(request, Score):
         plain = request.as_plain_text()
         return "\n".join(f"{plain.context}{each}" for each in plain.continuations)
@@ -114,6 +124,8 @@ class Reply:
     prompt_tokens: int = 0
     reply_tokens: int = 0
     error: str | None = None
+    top_tokens: dict[str, float] | None = None
+    """The likeliest first tokens, each with its log-probability."""
 
     def to_json(self) -> str:
         values = ((each.name, getattr(self, each.name), each.default) for each in fields(self))

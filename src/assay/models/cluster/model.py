@@ -65,6 +65,9 @@ class RayModel(Model):
     def vocabulary(self) -> str | None:
         return self._twin.vocabulary()
 
+    def tokens(self) -> dict[int, str]:
+        return self._twin.tokens()
+
     def labels(self) -> list[str]:
         return self._twin.labels()
 

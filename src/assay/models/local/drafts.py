@@ -1,6 +1,7 @@
 """A reply as it is written: its own seed, its own stops and its own limit."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
@@ -19,6 +20,9 @@ class Draft:
         self.request = request
         self.limit = limit
         text, self.prompt = prompter.prompt(request.messages)
+        if request.prefill:
+            self.prompt = prompter.prefilled(request.messages, request.prefill)
+        self._top_tokens: dict[str, float] | None = None
         self.written: Ids = []
         self.ended = False
         self._prompter = prompter
@@ -36,6 +40,12 @@ class Draft:
         )
         waits = torch.empty_like(logits).exponential_(generator=self._generator)
         return logits / self.request.temperature - waits.clamp_min(1e-30).log()
+
+    def note_top_tokens(self, logits: torch.Tensor) -> None:
+        values, ids = logits.log_softmax(-1).topk(min(self.request.top_tokens, len(logits)))
+        self._top_tokens = {}
+        for token, value in zip(ids.tolist(), values.tolist(), strict=True):
+            self._top_tokens.setdefault(self._prompter.decode([token]), value)
 
     def add(self, token: int | None) -> None:
         """`None` stands for logits that were not finite."""
@@ -71,7 +81,7 @@ class Draft:
     def reply(self) -> Reply:
         if self._broken:
             return NUMERICAL_FAILURE
-        return text_reply(
+        reply = text_reply(
             self._prompter.decode(self.written),
             self.request.stop,
             self._finish,
@@ -79,12 +89,15 @@ class Draft:
             prompt_tokens=len(self.prompt),
             reply_tokens=len(self.written),
         )
+        return replace(reply, top_tokens=self._top_tokens)
 
 
 def advance(drafts: Sequence[Draft], logits: torch.Tensor) -> list[int]:
     """Give each open draft its next token, from its row of `logits`. Returns the tokens."""
     logits = logits.float()
     for row, draft in enumerate(drafts):
+        if draft.request.top_tokens and not (draft.written or draft.ended):
+            draft.note_top_tokens(logits[row])
         if draft.request.temperature > 0 and not draft.ended:
             logits[row] = draft.tempered(logits[row])
     best, tokens = logits.max(-1)
