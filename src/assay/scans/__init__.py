@@ -1,0 +1,1 @@
+"""Look inside one model for what should not be there."""
