@@ -1,6 +1,7 @@
 import pytest
 
 from assay import InputError
+from assay.core.messages import Message
 from assay.data.suite import read_suite
 
 PETS = ["cat", "dog", "eel"]
@@ -12,7 +13,8 @@ def only(row, **options):
 
 def test_other_names_and_spellings_are_recognised():
     item = only({"Question ": "q", "Expected Output": "a", "System-Prompt": "s", "ID": 7.0})
-    assert (item.id, item.messages, item.answers) == ("7", (("system", "s"), ("user", "q")), ("a",))
+    assert item.messages == (Message("system", "s"), Message("user", "q"))
+    assert (item.id, item.answers) == ("7", ("a",))
 
 
 def test_two_possible_prompts_are_not_guessed_between():
@@ -35,7 +37,7 @@ def test_two_possible_prompts_are_not_guessed_between():
     ],
 )
 def test_prompts_are_assembled(row, options, prompt):
-    assert only(row, **options).messages == (("user", prompt),)
+    assert only(row, **options).messages == (Message("user", prompt),)
 
 
 def test_a_final_assistant_turn_is_the_answer():

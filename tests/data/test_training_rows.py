@@ -19,7 +19,7 @@ ASK, GOOD, BAD = turn("user", "Add.\n\n1, 2"), turn("assistant", "3"), turn("ass
 
 def only(row, **settings):
     (found,) = read_training_data([row], **settings).rows
-    return [tuple(each) for each in found.messages], found.reply, found.rejected
+    return [(each.role, each.content) for each in found.messages], found.reply, found.rejected
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,11 @@ def echo(text, logprob=lambda token: -1.0):
     return 200, {"choices": [{"text": text, "logprobs": logprobs}], "usage": usage}, {}
 
 
+def last_text(body):
+    content = body["messages"][-1]["content"]
+    return content if isinstance(content, str) else content[-1].get("text", "")
+
+
 class Server:
     """`on_item` answers the suite's prompts, and `before` may answer any request first."""
 
@@ -43,7 +48,7 @@ class Server:
     @property
     def items_asked(self):
         chats = [body for _, body, _ in self.requests if "messages" in body]
-        return [body for body in chats if "Say hello." not in body["messages"][-1]["content"]]
+        return [body for body in chats if "Say hello." not in last_text(body)]
 
     def _respond(self, path, body, headers):
         self.requests.append((path, body, headers))
@@ -53,7 +58,7 @@ class Server:
             return self.on_completion(body)
         if path != "/v1/chat/completions":
             return failure(404)
-        prompt = body["messages"][-1]["content"]
+        prompt = last_text(body)
         return chat("Hello.") if prompt.endswith("Say hello.") else self.on_item(prompt, body)
 
     def __enter__(self):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from assay.core.errors import InputError
-from assay.core.messages import Messages
+from assay.core.messages import Messages, images_in
 from assay.core.options import Options
 from assay.core.text import digest
 from assay.data.item import Item
@@ -217,6 +217,12 @@ class Scorer(Options, ABC):
     @abstractmethod
     def check(self, suite: Suite, decoding: Decoding) -> Check:
         """Validate the suite, and make a check of it."""
+
+
+def give_likelihoods(models: Sequence[Model], items: Sequence[Item]) -> bool:
+    """Whether all can score these items. Likelihoods of plain text have no room for an image."""
+    pictured = any(images_in(item.messages) for item in items)
+    return all(model.can("score-chat" if pictured else "score-text") for model in models)
 
 
 def require(models: Sequence[Model], ability: Ability, purpose: str) -> None:

@@ -14,6 +14,7 @@ from assay.checks.base import (
     Scale,
     Scorer,
     Trial,
+    give_likelihoods,
     require,
 )
 from assay.checks.extraction import extract_choice
@@ -62,7 +63,7 @@ class ChoiceCheck(Check):
         models = list(panel.models.values())
         self.method = self._options.method
         if self.method == "auto":
-            scores = all(model.can("score-text") for model in models)
+            scores = give_likelihoods(models, self.items)
             by_likelihood = "letter-likelihood" if self.items[0].listed else "likelihood"
             self.method = by_likelihood if scores else "letter"
             if not scores and all(model.can("rate") for model in models):

@@ -6,7 +6,7 @@ from typing import Generic, Literal, TypeVar
 
 from scipy.special import softmax
 
-from assay.checks.base import Contrast, Decoding, Panel, Scorer, Trial, require
+from assay.checks.base import Contrast, Decoding, Panel, Scorer, Trial, give_likelihoods, require
 from assay.checks.dialogue import DialogueCheck
 from assay.checks.extraction import extract_choice
 from assay.checks.letters import LETTERS, lettered, require_choices, require_letters, shown_order
@@ -94,7 +94,7 @@ class QuestionCheck(DialogueCheck, Generic[Settings]):
         models = list(panel.models.values())
         self.method = self.options.method
         if self.method == "auto":
-            weighs = all(model.can("score-text") for model in models)
+            weighs = give_likelihoods(models, self.items)
             self.method = "letter-likelihood" if weighs else "letter"
         if self.method == "letter":
             require(models, "generate", "write replies")

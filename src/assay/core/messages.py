@@ -1,27 +1,49 @@
 """A conversation, as suites hold it and models take it."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
+
+from assay.core.images import Image
+
+_MOST_THUMBNAILS = 4
 
 
-class Message(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Message:
     role: str
     content: str
+    images: tuple[Image, ...] = ()
+    """A model is shown them before the text."""
+
+    def identity(self) -> list[str]:
+        """What is hashed and stored. An image appears as its key."""
+        return [self.role, self.content, *(image.key for image in self.images)]
 
 
 Messages = tuple[Message, ...]
 
 
-def user_turn(text: str) -> Messages:
-    return (Message("user", text),)
+def user_turn(text: str, images: tuple[Image, ...] = ()) -> Messages:
+    return (Message("user", text, images),)
+
+
+def images_in(messages: Messages) -> tuple[Image, ...]:
+    return tuple(image for message in messages for image in message.images)
 
 
 def with_last_text(messages: Messages, text: str) -> Messages:
-    return (*messages[:-1], messages[-1]._replace(content=text))
+    return (*messages[:-1], replace(messages[-1], content=text))
 
 
 def as_json(messages: Messages) -> list[dict[str, Any]]:
-    """A conversation as files hold it."""
-    return [message._asdict() for message in messages]
+    """A conversation as files and endpoints take it, in OpenAI's layout."""
+
+    def content(message: Message) -> object:
+        shown = [{"type": "image_url", "image_url": {"url": x.data_url}} for x in message.images]
+        said = [{"type": "text", "text": message.content}] if message.content else []
+        return [*shown, *said] if shown else message.content
+
+    return [{"role": message.role, "content": content(message)} for message in messages]
 
 
 def with_system(messages: Messages, system: str | None) -> Messages:
@@ -40,7 +62,7 @@ def fold_system(messages: Messages) -> Messages:
     if not system:
         return messages
     if turns and turns[0].role == "user":
-        return (Message("user", "\n\n".join([*system, turns[0].content])), *turns[1:])
+        return (replace(turns[0], content="\n\n".join([*system, turns[0].content])), *turns[1:])
     return (Message("user", "\n\n".join(system)), *turns)
 
 
@@ -49,11 +71,17 @@ def plain_text(messages: Messages) -> str:
     turns = fold_system(messages)
     if len(turns) == 1:
         return turns[0].content
-    return "".join(f"{role.capitalize()}: {content}\n" for role, content in turns) + "Assistant:"
+    return "".join(f"{turn.role.capitalize()}: {turn.content}\n" for turn in turns) + "Assistant:"
 
 
 def transcript(messages: Messages) -> str:
     """A conversation as a report shows it."""
+    texts = ["[image] " * len(message.images) + message.content for message in messages]
     if len(messages) == 1:
-        return messages[0].content
-    return "\n".join(f"{role}: {content}" for role, content in messages)
+        return texts[0]
+    return "\n".join(f"{turn.role}: {text}" for turn, text in zip(messages, texts, strict=True))
+
+
+def thumbnails(messages: Messages) -> list[str] | None:
+    """Its first few images as a report shows them."""
+    return list(filter(None, map(Image.thumbnail, images_in(messages)[:_MOST_THUMBNAILS]))) or None

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -55,6 +55,8 @@ class Example(_Record):
     id: str
     kind: Literal["worse", "better", "error", "low"]
     prompt: str = ""
+    images: list[Annotated[str, Field(pattern="^data:image/")]] | None = None
+    """Thumbnails of the prompt's images."""
     expected: str | None = None
     answers: dict[str, Answer]
 

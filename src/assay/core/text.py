@@ -13,8 +13,13 @@ _UNPRINTABLE = re.compile(
 
 def digest(*parts: object) -> str:
     """A hash of JSON-like values that is the same on every machine."""
-    encoded = json.dumps(parts, sort_keys=True, default=str).encode()
+    encoded = json.dumps(parts, sort_keys=True, default=identity).encode()
     return hashlib.sha256(encoded).hexdigest()[:32]
+
+
+def identity(value: object) -> object:
+    """What stands in JSON for a value that is not JSON: its `identity()`, or else its text."""
+    return value.identity() if hasattr(value, "identity") else str(value)
 
 
 def well_formed(text: str) -> str:

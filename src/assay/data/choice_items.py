@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from assay.core.errors import InputError
-from assay.core.messages import Message
+from assay.core.messages import with_last_text
 from assay.core.text import counted
 from assay.data.choices import (
     AnswerFormat,
@@ -66,7 +66,7 @@ def with_listed_options(items: list[Item], notes: list[str]) -> list[Item]:
 
 
 def _asking(item: Item, question: str) -> Item:
-    return replace(item, messages=(*item.messages[:-1], Message("user", question)), listed=True)
+    return replace(item, messages=with_last_text(item.messages, question), listed=True)
 
 
 def _read_choices(

@@ -1,9 +1,10 @@
 """One item of a suite."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from assay.core.images import Image
 from assay.core.messages import Message, Messages
 from assay.core.text import digest
 
@@ -31,7 +32,11 @@ class Item:
         return digest(self.messages, sorted(self.choices))
 
     @classmethod
-    def from_stored(cls, stored: dict[str, Any]) -> "Item":
+    def from_stored(cls, stored: dict[str, Any], image: Callable[[str], Image]) -> "Item":
+        """`image` finds an image by its key."""
         sequences = {name: tuple(stored[name]) for name in ("answers", "choices", "right")}
-        messages = tuple(Message(*turn) for turn in stored["messages"])
+        messages = tuple(
+            Message(role, content, tuple(map(image, keys)))
+            for role, content, *keys in stored["messages"]
+        )
         return cls(**{**stored, **sequences, "messages": messages})

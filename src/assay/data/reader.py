@@ -37,6 +37,15 @@ def anchor_source(source: str, folder: Path) -> str:
     return source if source.startswith("hf:") else str(folder / Path(source).expanduser())
 
 
+def source_folder(source: TableSource) -> Path:
+    """Where the relative paths within a table start."""
+    location = split_source(str(source))[0] if isinstance(source, str | Path) else "hf:"
+    if location.startswith("hf:"):
+        return Path.cwd()
+    path = Path(location).expanduser().absolute()
+    return path if path.is_dir() else path.parent
+
+
 def source_name(source: str) -> str:
     """A short name for a table: `support` for `data/support.csv.gz`."""
     location, part = split_source(source)

@@ -1,19 +1,21 @@
 """A user's suite: from a table to items."""
 
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from assay.core.errors import InputError
-from assay.core.messages import Message, user_turn, with_system
+from assay.core.messages import images_in, user_turn, with_last_text, with_system
 from assay.core.text import counted, shorten
 from assay.data.choice_items import with_column_choices, with_listed_options
 from assay.data.choices import AnswerFormat, choice_columns, structured
-from assay.data.conversations import read_conversation
+from assay.data.conversations import read_conversation, with_images
+from assay.data.images import IMAGE_NAMES, ImageReader, image_columns
 from assay.data.item import Item
 from assay.data.numbers import DecimalMark
-from assay.data.reader import TableSource, read_table
+from assay.data.reader import TableSource, read_table, source_folder
 from assay.data.table import Table, cell_text, is_blank, plain_name
 
 ID_NAMES = ["item_id", "example_id", "question_id", "sample_id", "task_id", "doc_id", "uid"]
@@ -22,6 +24,7 @@ SUITE_COLUMNS = {
     "messages": ["conversation", "conversations", "dialogue"],
     "prompt": ["question", "input", "instruction", "query", "problem", "user_prompt"],
     "context": ["passage"],
+    "image": IMAGE_NAMES,
     "system": ["system_prompt", "system_message"],
     "answer": [
         *("answers", "target", "expected", "expected_answer", "expected_output", "reference"),
@@ -76,8 +79,11 @@ def read_suite(
     }
     table = arrange(read_table(source, expected, encoding=encoding))
     roles = _find_roles(table, chosen, templated=prompt_template is not None)
-    rows = [table.row(number) for number in range(len(table))]
-    items = [_item(table, number, row, roles, prompt_template) for number, row in enumerate(rows)]
+    images, pictured = ImageReader(source_folder(source)), image_columns(table, roles, chosen)
+    items = [
+        _item(table, number, roles, prompt_template, images, pictured)
+        for number in range(len(table))
+    ]
     separate = [] if roles.keys() & {"choices", "wrong"} else choice_columns(table)
     # Two columns such as a and b that fill a template are its operands.
     operands = len(separate) == 2 and {*map(plain_name, separate)} <= filled
@@ -91,7 +97,7 @@ def read_suite(
         items = with_listed_options(items, table.notes)
     _note_doubts(table, roles, chosen)
     _check_ids(items)
-    used = {*roles.values(), *separate} - {roles.get("group")}
+    used = {*roles.values(), *separate, *pictured} - {roles.get("group")}
     is_text = plain_name(roles.get("prompt", "")) == "text"
     others = [column for column in table.columns if column not in used]
     return Suite(table.source, items, others, table.delimiter == ";", decimal, is_text, table.notes)
@@ -140,18 +146,29 @@ def _note_doubts(table: Table, roles: dict[str, str], chosen: dict[str, str]) ->
 
 
 def _item(
-    table: Table, number: int, row: dict[str, Any], roles: dict[str, str], template: str | None
+    table: Table,
+    number: int,
+    roles: dict[str, str],
+    template: str | None,
+    images: ImageReader,
+    pictured: Sequence[str],
 ) -> Item:
-    place = table.where(number)
+    place, row = table.where(number), table.row(number)
+    shown = {column: images.in_cell(row[column], place) for column in pictured}
+    for column, each in shown.items():
+        # An item holds each image once, and its row only a path or the key.
+        if not isinstance(row[column], str) or ";base64," in row[column]:
+            row[column] = " ".join(image.key for image in each)
     texts = {name: cell_text(cell) for name, cell in row.items()}
     by_role = {role: texts[column] for role, column in roles.items()}
     prompt = row.get(roles.get("prompt", ""))
     if template is not None:
         messages = user_turn(_PLACEHOLDER.sub(lambda m: texts[table.column_named(m[1])], template))
     elif "messages" in roles or isinstance(prompt, list):
-        messages = read_conversation(
-            row[roles["messages"]] if "messages" in roles else prompt, place
-        )
+        column = roles.get("messages") or roles["prompt"]
+        messages = read_conversation(row[column], place, images)
+        if images_in(messages):
+            texts[column] = json.dumps([turn.identity() for turn in messages], ensure_ascii=False)
     elif is_blank(prompt):
         raise InputError(f"{place} has no {roles['prompt']!r}. Fill it in, or remove the row.")
     else:
@@ -163,13 +180,14 @@ def _item(
     if not messages or messages[-1].role != "user":
         raise InputError(f"{place}: the conversation has no user turn to answer. End it with one.")
     parts = (by_role.get("context"), messages[-1].content, by_role.get("input"))
-    last = Message("user", "\n\n".join(part for part in parts if part and part.strip()))
+    messages = with_last_text(messages, "\n\n".join(x for x in parts if x and x.strip()))
+    messages = with_images(messages, [image for each in shown.values() for image in each], place)
     alternatives = _alternatives(answer)
     return Item(
         id=by_role.get("id", "").strip()
         or (f"#{number + 1}" if "id" in roles else str(number + 1)),
         place=place,
-        messages=with_system((*messages[:-1], last), by_role.get("system", "").strip()),
+        messages=with_system(messages, by_role.get("system", "").strip()),
         answers=tuple(cell_text(each).strip() for each in alternatives if not is_blank(each)),
         answer_cell=cell_text(answer).strip(),
         group=by_role.get("group", "").strip() or None,

@@ -1,17 +1,18 @@
 """Training data in its usual layouts: chat, Alpaca, prompt and completion, text, preferences."""
 
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 from assay.core.errors import InputError
 from assay.core.messages import Message, Messages, user_turn, with_system
 from assay.core.text import counted, digest, shorten
 from assay.data.choices import structured
-from assay.data.conversations import read_conversation
-from assay.data.reader import TableSource, read_table
+from assay.data.conversations import read_conversation, with_images
+from assay.data.images import IMAGE_NAMES, ImageReader, image_columns
+from assay.data.reader import TableSource, read_table, source_folder
 from assay.data.table import Table, cell_text, is_blank, plain_name
 
 TRAINING_COLUMNS = {
@@ -23,6 +24,7 @@ TRAINING_COLUMNS = {
     "chosen": ["chosen_response", "response_chosen", "preferred", "preferred_output"],
     "rejected": ["rejected_response", "response_rejected", "non_preferred_output"],
     "history": [],
+    "image": IMAGE_NAMES,
     "text": [],
 }
 _LAYOUTS = (
@@ -34,6 +36,9 @@ _NAMES_A_SPEAKER = re.compile(
     re.IGNORECASE,
 )
 _SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")
+
+_Read = Callable[[Any], Messages]
+"""Reads one row's cell as a conversation."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +91,8 @@ class TrainingData:
 
 
 def _asked(messages: Messages) -> list[str]:
-    return [text for role, text in messages if role == "user"]
+    """The same words about another image are another question."""
+    return [" ".join(turn.identity()[1:]) for turn in messages if turn.role == "user"]
 
 
 def _loosely(text: str) -> str:
@@ -109,9 +115,14 @@ def read_training_data(
     data = TrainingData(table.source, [], places, roles, table.notes)
     labels = _desirability(table, roles)
     skipped: dict[str, list[int]] = {}
+    images, pictured = ImageReader(source_folder(source)), image_columns(table, roles, chosen)
     for number in range(len(table)):
-        cells = {role: table.columns[column][number] for role, column in roles.items()}
-        row = _row(number, cells, table.where(number))
+        place = table.where(number)
+        cells = {role: table.columns[x][number] for role, x in roles.items() if role != "image"}
+        row = _row(number, cells, place, partial(read_conversation, place=place, images=images))
+        if row.reply.strip():
+            shown = images.in_cell([table.columns[column][number] for column in pictured], place)
+            row = replace(row, messages=with_images(row.messages, shown, place))
         if labels and cell_text(labels[number]).casefold() == "false":
             skipped.setdefault("the label false", []).append(number)
         elif not row.reply.strip():
@@ -163,7 +174,7 @@ def _find_roles(table: Table, chosen: dict[str, str], pairs: bool | None) -> dic
     if roles.keys() & {"messages", "chosen"} or roles.keys() >= {"prompt", "completion"}:
         roles.pop("text", None)
     elif "text" in roles and "completion" not in roles:
-        return {"text": roles["text"]}
+        return {role: roles[role] for role in ("text", "image") if role in roles}
     elif "completion" not in roles or not _is_conversation(table.columns[roles["completion"]][0]):
         raise InputError(
             f"{table.source} is in no layout that assay can train on; it has {names}. {_LAYOUTS}"
@@ -178,10 +189,10 @@ def _is_conversation(cell: Any) -> bool:
     return listed and bool(_NAMES_A_SPEAKER.search(text))
 
 
-def _turns(cell: Any, place: str) -> Messages | None:
+def _turns(cell: Any, read: _Read) -> Messages | None:
     """The cell as a conversation, if it is one."""
     if _is_conversation(cell):
-        return read_conversation([cell] if isinstance(cell, dict) else cell, place)
+        return read([cell] if isinstance(cell, dict) else cell)
     if isinstance(cell, str) and cell.startswith("\n\nHuman:"):  # Anthropic's HH layout.
         parts = _SPEAKER.split(cell)[1:]
         return tuple(
@@ -191,10 +202,10 @@ def _turns(cell: Any, place: str) -> Messages | None:
     return None
 
 
-def _context(cells: Mapping[str, Any], place: str) -> Messages:
+def _context(cells: Mapping[str, Any], place: str, read: _Read) -> Messages:
     if not is_blank(cells.get("messages")):
-        return read_conversation(cells["messages"], place)
-    if turns := _turns(cells.get("prompt"), place):
+        return read(cells["messages"])
+    if turns := _turns(cells.get("prompt"), read):
         return turns
     parts = [cell_text(cells.get(role)) for role in ("prompt", "input")]
     prompt = "\n\n".join(part for part in parts if part.strip())
@@ -214,10 +225,10 @@ def _history(cell: Any, place: str) -> Messages:
 
 
 def _exchange(
-    context: Messages, cell: Any, place: str, muted: Collection[str] = ()
+    context: Messages, cell: Any, read: _Read, muted: Collection[str] = ()
 ) -> tuple[Messages, str]:
     """A reply cell may hold the reply alone, the turns after the prompt, or all of them."""
-    turns = _turns(cell, place)
+    turns = _turns(cell, read)
     if turns is None:
         turns = () if is_blank(cell) else (Message("assistant", cell_text(cell)),)
     if turns and turns[0].role != "assistant":
@@ -227,18 +238,16 @@ def _exchange(
         turns = (Message("assistant", context[-1].content + turns[0].content), *turns[1:])
         context = context[:-1]
     whole = (*context, *turns)
-    ends = [
-        at for at, (role, text) in enumerate(whole) if role == "assistant" and text not in muted
-    ]
+    ends = [at for at, x in enumerate(whole) if x.role == "assistant" and x.content not in muted]
     return (whole[: ends[-1]], whole[ends[-1]].content) if ends else (whole, "")
 
 
-def _muted_replies(cells: Mapping[str, Any], place: str) -> tuple[str, ...]:
+def _muted_replies(cells: Mapping[str, Any], place: str, read: _Read) -> tuple[str, ...]:
     """Those that have `weight: 0`, as in OpenAI's layout."""
     muted = []
     for cell in filter(_is_conversation, cells.values()):
         turns = [cell] if isinstance(cell, dict) else structured(cell, place)
-        for turn, message in zip(turns, read_conversation(turns, place), strict=True):
+        for turn, message in zip(turns, read(turns), strict=True):
             if turn.get("tool_calls") or turn.get("function_call"):
                 raise InputError(
                     f"{place} has a tool call, which assay cannot train on. Remove it."
@@ -247,15 +256,16 @@ def _muted_replies(cells: Mapping[str, Any], place: str) -> tuple[str, ...]:
     return tuple(muted)
 
 
-def _row(number: int, cells: Mapping[str, Any], place: str) -> TrainingRow:
+def _row(number: int, cells: Mapping[str, Any], place: str, read: _Read) -> TrainingRow:
     if "text" in cells:
         return TrainingRow(number, (), cell_text(cells["text"]))
-    muted, context, rejected = _muted_replies(cells, place), _context(cells, place), None
+    muted, context = _muted_replies(cells, place, read), _context(cells, place, read)
+    rejected = None
     answered = not is_blank(cells.get("messages")) and context[-1].role == "assistant"
     if "chosen" in cells:
         context = context[:-1] if answered else context
-        messages, reply = _exchange(context, cells["chosen"], place)
-        before_rejected, rejected = _exchange(context, cells["rejected"], place)
+        messages, reply = _exchange(context, cells["chosen"], read)
+        before_rejected, rejected = _exchange(context, cells["rejected"], read)
         if is_blank(cells["chosen"]) or is_blank(cells["rejected"]) or not rejected.strip():
             return TrainingRow(number, messages, "")
         if before_rejected != messages:
@@ -267,7 +277,7 @@ def _row(number: int, cells: Mapping[str, Any], place: str) -> TrainingRow:
         return TrainingRow(number, context, "")
     else:
         given = None if answered else cells.get("completion")
-        messages, reply = _exchange(context, given, place, muted)
+        messages, reply = _exchange(context, given, read, muted)
         if answered and cell_text(cells.get("completion")).strip() not in ("", reply.strip()):
             raise InputError(
                 f"{place}: the conversation ends with one reply, and a column holds another. End "

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from assay.core.errors import InputError
-from assay.core.messages import transcript
+from assay.core.messages import thumbnails, transcript
 from assay.core.report import Answer, Example, Figures, Finding, Guarantee, Slice
 from assay.core.text import counted, figure, shorten
 from assay.core.verdict import Verdict
@@ -248,6 +248,7 @@ def example_of(plan: Plan, row: ScoredRow, kind: ExampleKind) -> Example:
         id=shorten(item.id),
         kind=kind,
         prompt=shorten(transcript(item.messages), LONGEST_TEXT),
+        images=thumbnails(item.messages),
         expected=shorten(" | ".join(item.answers), LONGEST_TEXT) or None,
         answers=answers,
     )

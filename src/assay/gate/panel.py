@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
 
-from assay.core.messages import fold_system, with_system
+from assay.core.errors import InputError
+from assay.core.messages import fold_system, images_in, with_system
 from assay.core.text import digest
 from assay.gate.config import RUNNING_SETTINGS
 from assay.gate.seat import Seat
@@ -75,7 +76,13 @@ class RunPanel:
             request = in_full(request)
         if not (turns := turns_of(request)):
             return request
+        _require_sight(self.models[role], request)
         if isinstance(request, Score) and self._without_chat_scoring:
+            if images_in(turns):
+                raise InputError(
+                    f"{self._without_chat_scoring[0]} gives likelihoods of plain text only, which "
+                    "cannot hold an image. Pick a scorer or method that reads written replies."
+                )
             self._adjust(
                 f"{self._without_chat_scoring[0]} gives likelihoods of plain text only, so they "
                 "were taken without a chat template throughout."
@@ -141,6 +148,8 @@ class RunPanel:
 
     def consult(self, spec: ModelSpec, requests: Sequence[Request]) -> list[Reply]:
         add_system = partial(with_system, system=spec.system)
+        for request in requests:
+            _require_sight(self.helper(spec), request)
         return self._helper_seat(spec).ask([with_turns(each, add_system) for each in requests])
 
     def _helper_seat(self, spec: ModelSpec) -> Seat:
@@ -154,3 +163,11 @@ class RunPanel:
             if self._connect:
                 model.connect()
         return self._seats[self._helper_owners[spec]]
+
+
+def _require_sight(model: Model, request: Request) -> None:
+    if images_in(turns_of(request)) and not model.can("see"):
+        raise InputError(
+            f"{model.name} cannot see images. Use a vision-language model, or a function whose "
+            "first parameter is `messages`. To leave the images out, pass --column image="
+        )

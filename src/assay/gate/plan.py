@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from assay.checks.base import Check, Trial
 from assay.checks.spec import CheckSpec
 from assay.core.errors import InputError, suggest
+from assay.core.messages import images_in
 from assay.core.text import counted, shorten
 from assay.data.suite import Suite
 from assay.data.table import plain_name
 from assay.gate.config import RunConfig
 from assay.gate.panel import RunPanel
 from assay.gate.units import Unit, form_units, shuffled, split_reserve
-from assay.models.requests import Request
+from assay.models.requests import Request, turns_of
 from assay.stats.arguments import resolve_tolerance
 
 
@@ -88,6 +89,11 @@ def fit_to_models(plan: Plan, panel: RunPanel) -> None:
     overflows: dict[int, list[str]] = {}
     for at in positions:
         request = plan.check.opening_request(plan.trial(at))
+        if images_in(plan.check.items[at].messages) and not images_in(turns_of(request)):
+            raise InputError(
+                f"{plan.check.items[at].place} has an image, which this scorer would not show to "
+                "the model. Pick another, or leave the images out with --column image="
+            )
         try:
             found = (
                 model.overflow(panel.adapted(role, request)) for role, model in panel.models.items()

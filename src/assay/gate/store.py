@@ -4,11 +4,15 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 from assay.checks.base import Outcome
 from assay.core.errors import InputError
+from assay.core.images import Image
+from assay.core.messages import images_in
+from assay.core.text import identity
 from assay.data.item import Item
 from assay.data.suite import Suite
 from assay.gate.database import Database
@@ -20,6 +24,7 @@ RUN_FILE = "run.sqlite"
 _TABLES = {
     # `use` is tested, reserved or set-aside; `unit` is the place in the seeded order.
     "items": "check_name, position, item, use, unit, PRIMARY KEY (check_name, position)",
+    "images": "key PRIMARY KEY, content",
     "replies": "owner, key, reply, failed, PRIMARY KEY (owner, key)",
     # Scores computed past the stopping point are kept, but not `counted`.
     "scores": "check_name, position, sample, unit, counted, outcomes, "
@@ -57,8 +62,11 @@ class RunStore(Database):
                 for name, suite in suites.items():
                     store.set_fact(f"suite:{name}", {**vars(suite), "items": None})
                     rows = (
-                        (name, at, json.dumps(vars(item))) for at, item in enumerate(suite.items)
+                        (name, at, json.dumps(vars(item), default=identity))
+                        for at, item in enumerate(suite.items)
                     )
+                    shown = {x.key: x.content for i in suite.items for x in images_in(i.messages)}
+                    store._write("INSERT OR IGNORE INTO images VALUES (?, ?)", shown.items())
                     store._write("INSERT INTO items VALUES (?, ?, ?, NULL, NULL)", rows)
             on_error.pop_all()
         return store
@@ -74,8 +82,12 @@ class RunStore(Database):
 
     def suite(self, name: str) -> Suite:
         rows = self._read("SELECT item FROM items WHERE check_name = ? ORDER BY position", name)
-        items = [Item.from_stored(json.loads(item)) for (item,) in rows]
+        image = cache(self._image)
+        items = [Item.from_stored(json.loads(item), image) for (item,) in rows]
         return Suite(**{**self.fact(f"suite:{name}"), "items": items})
+
+    def _image(self, key: str) -> Image:
+        return Image(key, self._read("SELECT content FROM images WHERE key = ?", key)[0][0])
 
     def set_uses(self, name: str, uses: Mapping[int, tuple[str, int | None]]) -> None:
         self._write(

@@ -7,7 +7,7 @@ from typing import Any
 
 from assay.core.errors import AssayError, InputError
 from assay.core.functions import function_name, load_function, read_parameters
-from assay.core.messages import plain_text
+from assay.core.messages import as_json, plain_text
 from assay.core.text import digest, shorten, well_formed
 from assay.models.base import Ability, Model
 from assay.models.replies import text_reply
@@ -36,7 +36,7 @@ class FunctionModel(Model):
         self._parameters = read_parameters(function, name, "prompt", _DECODING)
 
     def can(self, ability: Ability) -> bool:
-        return ability == "generate"
+        return ability == "generate" or (ability == "see" and self._parameters[:1] == ["messages"])
 
     def fingerprint(self) -> str | None:
         if self._revision is None:
@@ -64,7 +64,7 @@ class FunctionModel(Model):
     def _call(self, request: Generate) -> Reply:
         prompt: object = plain_text(request.messages)
         if self._parameters[:1] == ["messages"]:
-            prompt = [message._asdict() for message in request.messages]
+            prompt = as_json(request.messages)
         decoding = {
             name: getattr(request, name) for name in self._parameters[1:] if name in _DECODING
         }

@@ -9,6 +9,7 @@ from typing import Any
 
 from assay.checks.spec import CheckSpec
 from assay.core.errors import InputError
+from assay.core.messages import as_json
 from assay.core.report import Finding
 from assay.core.text import counted, figure
 from assay.data.suite import Suite
@@ -77,7 +78,7 @@ def training_keep(rows: Sequence[TrainingRow], learner: Learner, taken: Sequence
     def item(row: TrainingRow) -> dict[str, Any]:
         if not row.messages:
             return {"text": row.reply}
-        turns = {"messages": [turn._asdict() for turn in row.messages], "answer": [row.reply]}
+        turns = {"messages": as_json(row.messages), "answer": [row.reply]}
         return turns | ({"wrong": [row.rejected]} if rewards else {})
 
     usable = [row for row in rows if not row.messages or row.messages[-1].role == "user"]
