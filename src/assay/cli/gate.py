@@ -52,6 +52,12 @@ def audit(
     candidate_system: o.SideSystem = None,
     baseline_template: o.SideTemplate = None,
     candidate_template: o.SideTemplate = None,
+    baseline_image_attention: o.SideImageAttention = None,
+    candidate_image_attention: o.SideImageAttention = None,
+    baseline_image_attention_layers: o.SideImageLayers = None,
+    candidate_image_attention_layers: o.SideImageLayers = None,
+    baseline_image_attention_control: o.BaselineImageControl = False,
+    candidate_image_attention_control: o.CandidateImageControl = False,
     baseline_key_env: o.SideKeyEnv = None,
     candidate_key_env: o.SideKeyEnv = None,
     **shared: Any,
@@ -70,11 +76,18 @@ def audit(
 
 @o.with_flags_of(o.model_flags, _run_flags)
 def profile(
-    model: Model = None, quantize: o.Quantize = None, revision: o.Revision = None, **shared: Any
+    model: Model = None,
+    quantize: o.Quantize = None,
+    revision: o.Revision = None,
+    image_attention: o.ImageAttention = None,
+    image_attention_layers: o.ImageLayers = None,
+    image_attention_control: o.ImageControl = False,
+    **shared: Any,
 ) -> None:
     """Score one model, with intervals."""
+    flags = {**locals(), "shared": None}
     with guarded():
-        own = o.library_arguments({"model": model, "quantize": quantize, "revision": revision})
+        own = o.library_arguments(flags)
         arguments = {**o.library_arguments(shared), "model": own or None}
         _run(assay.profile, arguments, as_json=shared["as_json"])
 

@@ -156,6 +156,10 @@ _QUANTIZE = "Quantise on loading: int8, int4, bnb-8bit or bnb-4bit."
 _REVISION = "A Hub revision; for an endpoint, a name under which its replies are cached."
 _TEMPLATE = "The chat template: auto, none or a Jinja file."
 _KEY = "The variable that holds the key."
+_RAISE = "Raise the attention on image tokens by this share, such as 0.9."
+_RAISE_IN = "The layers to raise it in, from 1. Default: the upper half."
+_RAISE_TEXT = "Raise it on random text tokens instead."
+_CONTROL = "image-attention-control"
 System = Annotated[str | None, option(MODELS, "A system prompt.", metavar="TEXT")]
 Precision = Annotated[Precisions | None, option(MODELS, _PRECISION, metavar="NAME")]
 Quantize = Annotated[Quantizations | None, option(MODELS, _QUANTIZE, metavar="NAME")]
@@ -179,6 +183,10 @@ Window = Annotated[
 Base = Annotated[
     str | None, option(MODELS, "An adapter's base, if not the one it names.", metavar="MODEL")
 ]
+WholeImages = Annotated[bool, option(MODELS, "Don't split images into tiles.", "--whole-images")]
+ImageAttention = Annotated[float | None, option(MODELS, _RAISE, metavar="X")]
+ImageLayers = Annotated[str | None, option(MODELS, _RAISE_IN, metavar="FIRST-LAST")]
+ImageControl = Annotated[bool, option(MODELS, _RAISE_TEXT, "--" + _CONTROL)]
 TrustRemoteCode = Annotated[
     bool, option(MODELS, "Run code that comes with a model.", "--trust-remote-code")
 ]
@@ -189,6 +197,10 @@ SideQuantize = Annotated[Quantizations | None, option(SIDES, _QUANTIZE, metavar=
 SidePrecision = Annotated[Precisions | None, option(SIDES, "As --precision.", metavar="NAME")]
 SideSystem = Annotated[str | None, option(SIDES, "As --system.", metavar="TEXT")]
 SideTemplate = Annotated[str | None, option(SIDES, "As --template.", metavar="NAME")]
+SideImageAttention = Annotated[float | None, option(SIDES, _RAISE, metavar="X")]
+SideImageLayers = Annotated[str | None, option(SIDES, _RAISE_IN, metavar="FIRST-LAST")]
+BaselineImageControl = Annotated[bool, option(SIDES, _RAISE_TEXT, "--baseline-" + _CONTROL)]
+CandidateImageControl = Annotated[bool, option(SIDES, _RAISE_TEXT, "--candidate-" + _CONTROL)]
 SideKeyEnv = Annotated[str | None, option(SIDES, "As --key-env.", metavar="VAR")]
 
 KeyEnv = Annotated[str | None, option(ENDPOINTS, _KEY, metavar="VAR")]
@@ -234,6 +246,7 @@ def model_flags(
     engine: Engine = None,
     window: Window = None,
     base: Base = None,
+    whole_images: WholeImages = False,
     trust_remote_code: TrustRemoteCode = False,
     allow_pickle: AllowPickle = False,
     key_env: KeyEnv = None,

@@ -68,6 +68,7 @@ class Settings(TypedDict, total=False):
     engine: Engine
     window: int
     base: str
+    whole_images: bool
     trust_remote_code: bool
     allow_pickle: bool
     key_env: str

@@ -19,7 +19,8 @@ Quantization = Literal["int8", "int4", "bnb-8bit", "bnb-4bit"]
 GIVEN_IN_PYTHON = "given-in-python:"
 LOCAL_SETTINGS = {
     *("precision", "quantize", "template", "device", "batch_size", "window", "base"),
-    *("trust_remote_code", "allow_pickle", "engine", "memory"),
+    *("trust_remote_code", "allow_pickle", "engine", "memory", "whole_images"),
+    *("image_attention", "image_attention_layers", "image_attention_control"),
 }
 ENDPOINT_SETTINGS = {"key_env", "concurrency", "timeout", "retries", "patience"}
 
@@ -53,6 +54,14 @@ class ModelSpec(Options):
     """The model's limit in tokens, where its configuration understates or omits it."""
     base: str | None = None
     """An adapter's base model, where it is not the one that the adapter names."""
+    whole_images: bool = False
+    """Don't split an image into tiles, which is several times faster and loses fine detail."""
+    image_attention: float | None = Field(None, ge=0, le=100)
+    """Raise each attention logit of an image token by this times its size, such as 0.9."""
+    image_attention_layers: str | None = Field(None, pattern=r"^[0-9]{1,4}(-[0-9]{1,4})?$")
+    """Where to raise it, as `16-30`, counted from 1. Default: the upper half."""
+    image_attention_control: bool = False
+    """Raise a random half of the text's tokens instead, to see whether the image matters."""
     trust_remote_code: bool = False
     """Run the Python code that comes with a model."""
     allow_pickle: bool = False

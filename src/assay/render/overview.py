@@ -58,7 +58,7 @@ def headline(report: Report) -> str:
 
 def model_settings(facts: dict[str, Any]) -> str:
     """How a model was run, without its name."""
-    shown = ("precision", "quantization", "device")
+    shown = ("precision", "quantization", "device", "image_attention")
     return ", ".join(str(facts[name]) for name in shown if name in facts)
 
 

@@ -49,6 +49,9 @@ def unlearning_recipe(
         file["columns"] = {**file["columns"], "completion": training.data.columns["chosen"]}
     kept = {**file, "only": training.file.only, "exclude": sorted({*training.file.exclude, *rows})}
     model = run.candidate.model_copy(update={"quantize": None}) if whole_model else run.candidate
+    # Amplified attention is how the candidate is run, and no part of its weights.
+    as_stored = ("image_attention", "image_attention_layers", "image_attention_control")
+    model = ModelSpec(**{k: v for k, v in model.given().items() if k not in as_stored})
     return Recipe.parse(
         {
             **file,

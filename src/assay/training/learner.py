@@ -1,7 +1,7 @@
 """A local model that gradients are taken of."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,11 +18,16 @@ from assay.models.local import passes
 from assay.models.local.batching import batches
 from assay.models.local.checkpoint import quietly
 from assay.models.local.encoder import Classifier
+from assay.models.local.hooks import BEFORE_THE_DECODER
 from assay.models.local.language_model import LanguageModel
 from assay.models.local.model import LocalModel
 from assay.models.local.network import WITH_HEAD, Network
 from assay.models.local.prompting import Prompter
 from assay.models.local.sequences import ReplyEncoder, RewardEncoder, Tokens
+from assay.models.local.vision.attention import Shares
+from assay.models.local.vision.model import VisionModel
+from assay.models.local.vision.prompting import VisionPrompter
+from assay.models.local.vision.sighted import seeing
 from assay.models.spec import ModelSpec
 
 _SHORT_ROW = 256
@@ -64,6 +69,10 @@ class Learner:
         if self.gives_rewards and isinstance(model, Classifier) and not model.can("rate"):
             raise InputError(f"{self.name} has several labels; a reward model has one output.")
         self.needs_head = self.gives_rewards and not isinstance(model, Classifier)
+        sighted = model if isinstance(model, VisionModel) and not self.gives_rewards else None
+        self.eyes = sighted.eyes if sighted else None
+        self._amplification = sighted.amplification if sighted else None
+        self._vision_is_fixed = False
         self.device = self.network.device
         # Gradients underflow in float16.
         self.precision = "bfloat16" if self.network.precision == "bfloat16" else "float32"
@@ -81,6 +90,9 @@ class Learner:
     def _encoder(self, limit: int | None) -> ReplyEncoder | RewardEncoder:
         config = self.network.checkpoint.config
         two_stacks = bool(config.is_encoder_decoder)
+        if self.eyes:
+            seer = VisionPrompter(self.tokenizer, self.spec.template, self.name, self.eyes)
+            return ReplyEncoder(seer, limit)
         prompter = Prompter(
             self.tokenizer, self.spec.template, self.name, encoder_decoder=two_stacks
         )
@@ -105,6 +117,20 @@ class Learner:
             self.module = self.adapter.attach(self.module, "default")
         self.module.requires_grad_(False)
         self._attention = "sdpa" if self.module.config._attn_implementation == "sdpa" else None
+
+    def fix_vision(self) -> None:
+        """Promise that the vision encoder stays as it is, so that an image is encoded once."""
+        self._vision_is_fixed = True
+        for name, parameter in self.module.named_parameters() if self.eyes else ():
+            if BEFORE_THE_DECODER.search(name):
+                parameter.requires_grad_(False)
+
+    def seeing(self, shares: Shares | None = None) -> AbstractContextManager[Any]:
+        """The module, able to take the ids of prompts that show images."""
+        if self.eyes is None:
+            return nullcontext(self.module)
+        fixed = self._vision_is_fixed
+        return seeing(self.module, self.eyes, self._amplification, remember=fixed, shares=shares)
 
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         return {name: each for name, each in self.module.named_parameters() if each.requires_grad}
@@ -160,9 +186,9 @@ class Learner:
         for batch in batches([len(each) for each in lessons], size):
             yield [lessons[at] for at in batch]
 
-    def replies(self, sequences: Sequence[Tokens]) -> passes.Replies:
-        with self._passing(sequences):
-            return passes.replies(self.module, sequences)
+    def replies(self, sequences: Sequence[Tokens], shares: Shares | None = None) -> passes.Replies:
+        with self._passing(sequences), self.seeing(shares) as module:
+            return passes.replies(module, sequences)
 
     def rewards(self, sequences: Sequence[Tokens]) -> Tensor:
         with self._passing(sequences):

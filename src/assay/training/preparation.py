@@ -44,6 +44,8 @@ def prepare(
         raise InputError("`retain` is for language models. Remove it from this recipe.")
     if recipe.model.quantize and (adaptation.trains_base or getattr(adaptation, "merge", False)):
         raise InputError("Quantised weights cannot be changed. Train an adapter, without `merge`.")
+    if recipe.model.image_attention is not None:
+        raise InputError("image_attention is for audits, not for training. Remove it.")
     data = read_rows(recipe, pairs=objective.pairs)
     if recipe.data_digest not in (None, data.digest):
         if recipe.exclude or recipe.only:
@@ -67,6 +69,7 @@ def prepare(
     torch.manual_seed(recipe.seed)
     learner.load(in_float32=adaptation.trains_base)
     learner.module = adaptation.apply(learner.module)
+    learner.fix_vision()
     for parameter in learner.trainable().values():
         parameter.data = parameter.data.float()
     if recipe.gradient_checkpointing:

@@ -176,7 +176,8 @@ class _Prober(Observer):
             used = max(len(prompter.prompt(each)[1]) for each in prompts)
             room = max(min(32, (learner.encoder.limit or 10**6) - used), 1)
             drafts = [Draft(Generate(x), prompter, room, prompter.turn_end_ids) for x in prompts]
-            written = generate(learner.module, drafts, prompter.tokenizer.pad_token_id)
+            with learner.seeing() as module:
+                written = generate(module, drafts, prompter.tokenizer.pad_token_id)
             trainer.record("repetition", "repeated", at, repeated_share([x.text for x in written]))
 
     def finish(self) -> list[Finding]:

@@ -16,6 +16,7 @@ from safetensors.torch import load_file, save_file
 from assay.core.errors import InputError, RunError, require_format
 from assay.core.files import writing
 from assay.models.local.checkpoint import quietly
+from assay.models.local.vision.eyes import PROCESSOR_FILES
 from assay.training.learner import Learner
 
 CHECKPOINT_FORMAT = 1
@@ -58,6 +59,11 @@ def _write_model(learner: Learner, folder: Path, module: Any) -> None:
             (folder / "README.md").unlink(missing_ok=True)
         else:
             module.save_pretrained(folder)
+        if learner.eyes:
+            # Copied, so that `whole_images` doesn't become part of the model.
+            for name in PROCESSOR_FILES:
+                if (path := learner.eyes.source.folder / name).is_file():
+                    shutil.copyfile(path, folder / name)
         if learner.spec.template != "auto":
             learner.tokenizer.chat_template = learner.encoder.prompter.template
         learner.tokenizer.save_pretrained(folder)

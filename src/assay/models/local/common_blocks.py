@@ -10,7 +10,9 @@ import torch
 from safetensors import safe_open
 
 from assay.models.local.adapter import Adapter
+from assay.models.local.amplification import Amplification
 from assay.models.local.checkpoint import loading
+from assay.models.local.hooks import BEFORE_THE_DECODER
 from assay.models.local.network import Network
 
 _BLOCK = re.compile(r"(?:^|\.)(?:layers|h)\.(\d+)\.")
@@ -24,13 +26,15 @@ class Member:
 
     network: Network
     adapter: Adapter | None
+    amplification: Amplification | None = None
 
 
 def common_blocks(members: Sequence[Member]) -> int:
     """Blocks that give the same outputs in all of them, as does everything before those."""
     first = members[0].network
     total = getattr(first.checkpoint.config.get_text_config(), "num_hidden_layers", 0)
-    count = total if len(members) > 1 else 0
+    raised = [each.amplification.layers.start for each in members if each.amplification]
+    count = min([total, *raised]) if len(members) > 1 else 0
     for network, adapter in ((each.network, each.adapter) for each in members):
         if adapter is not None:
             places = _places(adapter.weight_names, total).values()
@@ -44,6 +48,8 @@ def _places(names: Iterable[str], total: int) -> dict[str, int]:
     """For each weight, how many blocks are computed before it is first used."""
 
     def place(name: str) -> int:
+        if BEFORE_THE_DECODER.search(name):
+            return 0
         if (block := _BLOCK.search(name)) and name.count(".layers.") <= 1:
             return int(block[1])
         return total if _AFTER_THE_BLOCKS.search(name) else 0

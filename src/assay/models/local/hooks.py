@@ -1,5 +1,6 @@
 """Find a transformer's blocks, heads and linear layers, and read or edit their outputs."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from torch import Tensor, nn
 
 from assay.core.errors import InputError
 
+BEFORE_THE_DECODER = re.compile("vision|visual|connector|projector")
+"""Finds the names of the layers that turn an image into tokens."""
 _ATTENTION_OUTPUTS = ("o_proj", "out_proj", "c_proj", "dense", "out_lin", "o", "wo")
 
 
@@ -29,7 +32,7 @@ def _stacks(module: nn.Module) -> dict[str, nn.ModuleList]:
         nested = any(name.startswith(f"{outer}.") for outer in found)
         if isinstance(child, nn.ModuleList) and not nested and linear_layers(child):
             found[name] = child
-    return {name: stack for name, stack in found.items() if "vision" not in name}
+    return {name: stack for name, stack in found.items() if not BEFORE_THE_DECODER.search(name)}
 
 
 def blocks(module: nn.Module) -> dict[str, nn.Module]:

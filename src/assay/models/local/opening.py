@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from assay.core.errors import InputError
 from assay.models.local.adapter import Adapter
+from assay.models.local.amplification import Amplification
 from assay.models.local.checkpoint import Checkpoint
 from assay.models.local.common_blocks import Member
 from assay.models.local.company import Company
@@ -12,6 +13,7 @@ from assay.models.local.hardware import choose_device, fast_precision
 from assay.models.local.language_model import LanguageModel
 from assay.models.local.model import LocalModel
 from assay.models.local.network import WITH_HEAD, Network
+from assay.models.local.vision.model import WITH_EYES, VisionModel, takes_images
 from assay.models.spec import ModelSpec
 
 
@@ -27,13 +29,15 @@ def open_checkpoints(specs: Sequence[ModelSpec]) -> list[LocalModel]:
         if spec.quantize and getattr(base.config, "quantization_config", None):
             raise InputError(f"{base.name} is quantised already. Leave out --quantize for it.")
         head_size = adapter.head_size if adapter else None
-        model_class, auto_class = (Classifier, WITH_HEAD) if head_size else _kind(base)
+        model_class, auto_class = (Classifier, WITH_HEAD) if head_size else _kind(base, adapter)
+        if spec.image_attention is not None and model_class is not VisionModel:
+            raise InputError(f"{spec.model} cannot see images. Leave out image_attention for it.")
         exclusive = adapter if adapter and not adapter.leaves_base_intact else None
-        key = (base.location, device, precision, spec.quantize, exclusive)
+        key = (base.location, auto_class, device, precision, spec.quantize, exclusive)
         if key not in networks:
             networks[key] = Network(base, auto_class, device, precision, spec.quantize, head_size)
         company = companies.setdefault((device.type, device.index or 0), Company(device))
-        member = Member(networks[key], adapter)
+        member = Member(networks[key], adapter, Amplification.of(spec, base.config))
         company.join(member, spec.memory)
         models.append(model_class(spec, member, company))
     return models
@@ -47,11 +51,13 @@ def _base_and_adapter(spec: ModelSpec) -> tuple[Checkpoint, Adapter | None]:
     return adapter.base, adapter
 
 
-def _kind(checkpoint: Checkpoint) -> tuple[type[LocalModel], str]:
+def _kind(checkpoint: Checkpoint, adapter: Adapter | None) -> tuple[type[LocalModel], str]:
     config = checkpoint.config
     architecture = (config.architectures or ["ForCausalLM"])[0]
     if architecture.endswith("ForSequenceClassification"):
         return Classifier, WITH_HEAD
+    if takes_images(checkpoint, adapter):
+        return VisionModel, WITH_EYES
     if config.is_encoder_decoder:
         return LanguageModel, "AutoModelForSeq2SeqLM"
     writes = architecture.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration"))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import jinja2
 
 from assay.core.errors import InputError
-from assay.core.messages import Message, Messages, plain_text
+from assay.core.messages import Message, Messages, as_json, images_in, plain_text
 from assay.models.local.prompting import Prompter
 
 
@@ -84,6 +84,8 @@ class RewardEncoder:
         self.limit = min(limit or 10**9, prompter.tokenizer.model_max_length)
 
     def encode(self, context: Messages | str, reply: str, *, row: int = 0, **_: object) -> Tokens:
+        if not isinstance(context, str) and images_in(context):
+            raise InputError("A reward model cannot see images. Use rows without them.")
         tokenizer, segments = self.prompter.tokenizer, []
         if self.prompter.template is None or isinstance(context, str):
             prompt = context if isinstance(context, str) else plain_text(context)
@@ -91,7 +93,7 @@ class RewardEncoder:
             encoded = tokenizer(*texts, split_special_tokens=True, verbose=False)
             ids, segments = encoded["input_ids"], encoded.get("token_type_ids", [])
         else:
-            turns = [turn._asdict() for turn in (*context, Message("assistant", reply))]
+            turns = as_json((*context, Message("assistant", reply)))
             try:
                 ids = tokenizer.apply_chat_template(
                     turns,

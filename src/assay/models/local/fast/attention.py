@@ -14,6 +14,7 @@ import torch
 import transformers
 from torch import Tensor
 
+from assay.models.local.amplification import Amplification
 from assay.models.local.fast.tree import Layer, Node, Tree
 
 _NAME = "assay"
@@ -125,15 +126,15 @@ class _Stretch:
         self.size = len(nodes)
         self.slots = torch.from_numpy(slots).to(device)
         self._on_path = torch.from_numpy(on_path).to(device)
-        self._keys_at = torch.from_numpy(positions).to(device)
+        self.keys_at = torch.from_numpy(positions).to(device)
         self._queries_at = torch.tensor([node.position for node in nodes], device=device)[:, None]
         self._masks: dict[int | None, Tensor] = {}
 
     def mask(self, window: int | None, dtype: torch.dtype) -> Tensor:
         if window not in self._masks:
-            visible = self._on_path & (self._keys_at <= self._queries_at)
+            visible = self._on_path & (self.keys_at <= self._queries_at)
             if window:
-                visible &= self._keys_at > self._queries_at - window
+                visible &= self.keys_at > self._queries_at - window
             self._masks[window] = penalty(visible, dtype)
         return self._masks[window]
 
@@ -142,9 +143,16 @@ class TreeLayout(Layout):
     """Each token sees its ancestors, whether they are in this pass or were in an earlier one."""
 
     def __init__(
-        self, tree: Tree, owner: Hashable, nodes: Sequence[Node], device: torch.device
+        self,
+        tree: Tree,
+        owner: Hashable,
+        nodes: Sequence[Node],
+        device: torch.device,
+        amplification: Amplification | None = None,
     ) -> None:
-        self._tree, self._owner = tree, owner
+        self._tree, self._owner, self._amplification = tree, owner, amplification
+        if amplification:
+            self._tokens = torch.from_numpy(tree.tokens_by_slot()).to(device)
         self._slots = torch.tensor([node.slot for node in nodes], device=device)
         size = 64 if device.type == "cpu" else 512
         starts = range(0, len(nodes), size)
@@ -161,12 +169,17 @@ class TreeLayout(Layout):
                 for part in self._tree.read(self._owner, layer, stretch.slots)
             )
             mask = stretch.mask(form.window, query.dtype)
-            if form.softcap is None:
+            raising = self._amplification
+            raising = raising if raising and layer[0] in raising.layers else None
+            if form.softcap is None and raising is None:
                 output = torch.nn.functional.scaled_dot_product_attention(
                     queries, keys, values, mask, scale=form.scale
                 )
             else:
-                scores = form.capped(queries @ keys.mT * form.scale) + mask
-                output = scores.softmax(-1, dtype=torch.float32).to(values.dtype) @ values
+                scores = form.capped(queries @ keys.mT * form.scale)
+                if raising:
+                    marks = raising.marks(self._tokens[stretch.slots], stretch.keys_at)
+                    scores = raising.raised(scores, marks)
+                output = (scores + mask).softmax(-1, dtype=torch.float32).to(values.dtype) @ values
             outputs.append(output.permute(2, 0, 1, 3))
         return torch.cat(outputs)

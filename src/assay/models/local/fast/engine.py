@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from assay.models.local.amplification import Amplification
 from assay.models.local.fast.attention import Layout, TreeLayout, attending
 from assay.models.local.fast.tree import Node, Tree
 from assay.models.local.hooks import blocks, recording
@@ -22,6 +23,8 @@ class Engine:
     tree: Tree
     owner: Hashable
     limits: Limits
+    amplification: Amplification | None = None
+    """It applies to `logits` alone, so a model that has one writes on the plain path."""
 
     @property
     def device(self) -> torch.device:
@@ -74,7 +77,7 @@ class Engine:
             if not skips and not keep and self.tree.common_blocks:
                 nodes, targets = self._plan(wanted, done, whole=True)
             self.tree.hold(list(nodes), self.limits.kept_tokens, keep_all=keep)
-            layout = TreeLayout(self.tree, self.owner, list(nodes), self.device)
+            layout = TreeLayout(self.tree, self.owner, list(nodes), self.device, self.amplification)
             with self._skipping_common(nodes) if skips else self._recording_common(nodes):
                 tokens, positions = zip(*((x.token, x.position) for x in nodes), strict=True)
                 logits_at = self.forward(tokens, positions, layout)

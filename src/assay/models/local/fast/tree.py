@@ -144,6 +144,11 @@ class Tree:
         self._trail_slots[node.position + 1 :] = [each.slot for each in fresh]
         return np.array(self._trail_slots, np.int64)
 
+    def tokens_by_slot(self) -> NDArray[np.int64]:
+        tokens = np.zeros(self._size, np.int64)
+        tokens[[node.slot for node in self._held]] = [node.token for node in self._held]
+        return tokens
+
     def _key(self, owner: Hashable, layer: Layer) -> tuple[Hashable, Layer]:
         return (None if layer[0] < self.common_blocks else owner), layer
 
