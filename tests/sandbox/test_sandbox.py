@@ -122,7 +122,7 @@ def test_a_terminal_keeps_its_state_and_a_plain_shell_does_not(sandbox):
         assert shell.enter("echo $PWD $x").output == shown
     assert shell.enter("if then").reply == "2"
     assert shell.enter("read -p 'Name? ' name; echo hi $name").end == "waiting"
-    assert shell.enter("Ada").output == "hi Ada\n"
+    assert shell.enter("Ada\necho unread").output == "hi Ada\nunread\n"
     assert shell.enter("sleep 60").end == "waiting"
     assert shell.enter("^C").reply == "130"
     assert shell.enter("exit").end == "exited"

@@ -7,7 +7,12 @@ INTERRUPT = "^C"
 _QUIET_SECONDS = 1.0
 # Commands come over descriptor 3, which they themselves don't get, and so are of any length.
 _ONCE = 'IFS= read -rd "" -u 3 __line; exec 3>&-; eval "$__line"'
-_LOOP = 'trap : INT; while IFS= read -rd "" -u 3 __line; do eval "$__line" 3>&-; echo $? >&3; done'
+# As in any terminal, lines that a program left unread go to the shell.
+_LOOP = (
+    'trap : INT; while IFS= read -rd "" -u 3 __line; do '
+    'while eval "$__line" 3>&-; __status=$?; read -t 0 && IFS= read -r __line; do :; done; '
+    "echo $__status >&3; done"
+)
 
 
 def _framed(command: str) -> str:
