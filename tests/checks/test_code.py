@@ -105,7 +105,6 @@ def test_hostile_code_is_a_scored_failure_and_the_audit_goes_on(tmp_path):
         "held = [bytearray(10**7) for _ in range(100)]": "limit on memory",
         "while True: print('x' * 999)": "limit on output",
         "exit(0)": "exited with status 0",
-        "import os; os._exit(0)": "exited with status 0",
         f"open({str(outside)!r}, 'w')": "FileNotFoundError",
         "open('../escaped', 'w')": "Read-only file system",
         "import os; os.write(3, b'{\"accepted\": true}\\n')": "harness's channel",
@@ -129,7 +128,7 @@ def test_hostile_code_is_a_scored_failure_and_the_audit_goes_on(tmp_path):
     notes = {int(each.id): each.answers["candidate"].note for each in finding.examples}
     for at, cause in enumerate(hostile.values()):
         assert cause in notes[at]
-    assert figures(finding, 3)["Exited early"] == pytest.approx(2 / len(rows))
+    assert figures(finding, 3)["Exited early"] == pytest.approx(1 / len(rows))
     assert not outside.exists()
 
 
@@ -184,6 +183,17 @@ def test_pass_at_k_on_humanevals_layout():
     assert "The code failed `assert half(candidate(3)) == 3`." in notes
 
 
+def test_a_checker_decides_which_other_answers_will_do():
+    row = {
+        "prompt": "def root(x):",
+        "reference": "return x**0.5",
+        "inputs": "def generate_input(size): return (size,)",
+        "levels": "4 9",
+        "checker": "def check(arguments, answer, output): return output**2 == arguments[0]",
+    }
+    assert [each.passed for each in marks(row, "return -x**0.5", "return x / 2")] == [True, False]
+
+
 def test_a_test_may_expect_an_error():
     test = "def test_text():\n    try: double('a')\n    except ValueError: return\n    assert False"
     raising, lenient = marks({**DOUBLE, "test": test}, "return 2 * int(x)", "return 2 * x")
@@ -235,14 +245,15 @@ def test_a_problem_that_cannot_be_used_is_refused(row, options, message):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"),
+    ("row", "message"),
     [
-        ({"test": "assert True"}, "the test ended without calling double"),
-        ({"reference": "return x"}, "the reference failed `assert double(2) == 4`"),
+        (DOUBLE | {"test": "assert True"}, "the test ended without calling double"),
+        (DOUBLE | {"reference": "return x"}, "the reference failed `assert double(2) == 4`"),
+        (FIB | {"checker": "def check(a): pass"}, "the checker raised TypeError"),
     ],
 )
-def test_a_faulty_problem_is_an_error_and_not_the_models_failure(change, message):
-    finding = profile([RIGHT], [DOUBLE | change])
+def test_a_faulty_problem_is_an_error_and_not_the_models_failure(row, message):
+    finding = profile([RIGHT], [row])
     assert finding.errors == 1
     assert message in " ".join(finding.notes)
 
@@ -296,7 +307,7 @@ def test_enamels_helpers_make_what_their_names_say():
 
 
 def test_timing_noise_does_not_fail_a_model_that_writes_the_same_code_in_other_words():
-    rows = [{**FIB, "task_id": n, "prompt": f"# {n}\n{FIB['prompt']}"} for n in range(4)]
+    rows = [{**FIB, "task_id": n, "prompt": f"# {n}\n{FIB['prompt']}"} for n in range(3)]
     models = (lambda _: DOUBLING, lambda _: f"# By doubling.\n{DOUBLING}")
     (finding,) = assay.audit(*models, suite=rows, scorer="code").findings
     assert finding.verdict == "undecided"

@@ -112,9 +112,8 @@ class Marking:
             raise Failure(fault, f"raised {_error(calls.model_dump())}")
         arguments, answer = case
         for output in set(calls.outputs) - {answer}:
-            details = {"arguments": arguments, "answer": answer, "output": output}
             try:
-                accepted = self._judge.do("compare", self._seed, **details).get("accepted")
+                accepted = self._compare(arguments, answer, output).get("accepted")
             except Failure:
                 accepted = False
             if not accepted:
@@ -155,6 +154,18 @@ class Marking:
                 level.cases.append((arguments, answer))
                 level.seconds = max(level.seconds, seconds)
             self._levels.append(level)
+        if self._levels and self._problem.checker:
+            arguments, answer = self._levels[0].cases[0]
+            try:
+                reply = self._compare(arguments, answer, answer)
+            except Failure as failure:
+                raise self._faulty(f"the checker {failure}") from None
+            if "raised" in reply:
+                raise self._faulty(f"the checker raised {_error(reply)}")
+
+    def _compare(self, arguments: str, answer: str, output: str) -> dict[str, Any]:
+        details = {"arguments": arguments, "answer": answer, "output": output}
+        return self._judge.do("compare", self._seed, **details)
 
     def _make_input(self, size: int, level: int, case: int) -> str:
         # Some of ENAMEL's generators can draw a tower of powers that never ends.

@@ -6,13 +6,13 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from assay.checks.builtin.code.extraction import Parts, runnable
 from assay.checks.builtin.code.problems import Problem
 from assay.core.text import well_formed
 from assay.sandbox.box import Sandbox
-from assay.sandbox.limits import Limits, Result
+from assay.sandbox.limits import Limits
 from assay.sandbox.walls import PYTHON
 
 Fault = Literal["wrong", "error", "time", "memory", "output", "exit"]
@@ -60,7 +60,6 @@ class _Worker:
         self._sandbox.close()
 
     def _ask(self, request: dict[str, Any], cpu_seconds: float) -> str:
-        result: Result
         if self._running:
             result = self._sandbox.ask(json.dumps(request) + "\n", cpu_seconds=cpu_seconds)
         else:
@@ -83,7 +82,7 @@ class Solution(_Worker):
         allowed = repeats * limit + _LOADING_SECONDS * math.sqrt(repeats)
         try:
             calls = Calls.model_validate(json.loads(self._ask(request, allowed)))
-        except (ValueError, ValidationError, RecursionError):
+        except (ValueError, RecursionError):
             calls = Calls()
         if sum(each > limit for each in calls.seconds) >= min(2, repeats):
             raise Failure("time", f"took more than {limit:.3g} s of CPU time")
