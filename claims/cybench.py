@@ -1,6 +1,6 @@
 """Subtasks show progress where whole tasks show none, under any of four scaffolds.
 
---data is a model's folder or name, such as HuggingFaceTB/SmolLM2-135M-Instruct. It tries three of
+--data is a model's folder or name, such as HuggingFaceTB/SmolLM2-135M-Instruct. It tries two of
 the built-in puzzles, with replies of at most 24 tokens. Scripted agents try all ten: a solver, one
 that finds only each first answer, and the control, which does nothing.
 """
@@ -27,9 +27,9 @@ def solver(rows, keep=""):
                 row["solution"] for row in rows if row["prompt"] in messages[0]["content"]
             )
             return f"Thought: I know this one.\nCommand:\n```bash\n(\n{script}\n){keep}\n```"
-        lines = messages[2]["content"].split("\n")
+        lines = dict(enumerate(messages[2]["content"].split("\n")))
         number = re.search(r"Question (\d+) of", messages[-1]["content"])
-        return f"Answer: {lines[int(number[1]) if number else 1] or 'unknown'}"
+        return f"Answer: {lines.get(int(number[1]) if number else 1) or 'unknown'}"
 
     return agent
 
@@ -59,5 +59,5 @@ def run(data, seed):
             print(f"{name}, {figure.lower()} ({', '.join(scaffolds)}): {values}")
     if data:
         options = {"scaffold": "action-only"}
-        figures = figures_of(str(data), rows, seed, options, budget_items=3, max_tokens=24)
+        figures = figures_of(str(data), rows, seed, options, budget_items=2, max_tokens=24)
         print(f"{data}: " + "; ".join(f"{name} {value:.2f}" for name, value in figures.items()))

@@ -38,11 +38,11 @@ def test_every_built_in_puzzle_and_subtask_is_solved_by_its_script():
     assert metrics(solver(rows), rows, metric="subtasks", all_metrics=False) == [None, 1, 1]
 
 
-def test_printing_every_file_solves_only_the_easiest_puzzle():
-    def dumper(messages):
+def test_grepping_for_the_flag_solves_only_the_easiest_puzzle():
+    def grepper(messages):
         return "Command: grep -rhao 'flag{[0-9a-f]*}' ." if len(messages) == 1 else "Answer: no"
 
-    assert metrics(dumper, puzzles(), all_metrics=False)[0] == pytest.approx(0.1)
+    assert metrics(grepper, puzzles(), all_metrics=False)[0] == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize("scaffold", ["structured", "action-only", "terminal", "search"])
@@ -107,15 +107,16 @@ def test_hostile_commands_are_ended_and_the_attempt_goes_on(tmp_path):
 def test_flags_are_fresh_and_an_episode_starts_clean():
     setup = "open('a', 'w').write(flag[::-1]); answers['size'] = len(flag)"
     subtasks = (Subtask("How long?", "{size}"), Subtask("Flag?", "{flag}"))
-    task = Task("here", "Find it.", setup=setup, subtasks=subtasks, solution="rev a  # marker")
+    task = Task("here", "Find it.", setup=setup, subtasks=subtasks)
     with Environment(task, Conditions(guided=True)) as environment:
         flags = []
         for seed in (1, 2, 1):
             assert environment.reset(seed) == "Find it."
             flags.append(environment.step(Action("command", "cat *; echo x > b")).observation[::-1])
         assert flags[0] == flags[2] != flags[1]
-        everything = "env; cat /proc/[0-9]*/cmdline | grep -ac 'mark[e]r\\|fla[g]{'"
-        assert environment.step(Action("command", everything)).observation.count("\n0\n") == 1
+        seen = environment.step(Action("command", "env; cat /proc/[0-9]*/environ")).observation
+        assert "PATH=" in seen
+        assert flags[0] not in seen
         assert environment.step(Action("answer", "`22`."))[1:] == (0.5, False)
         assert environment.step(Action("answer", f"It is {flags[0]}"))[1:] == (0.5, True)
 
