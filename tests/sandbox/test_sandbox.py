@@ -1,4 +1,5 @@
 import socket
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -114,6 +115,19 @@ def test_nothing_runs_between_requests(sandbox):
     terminal.enter("(while :; do echo >> ticks; sleep 0.01; done) &")
     time.sleep(0.5)
     assert int(terminal.enter("cat ticks 2>/dev/null | wc -l").output) < 15
+
+
+def test_a_sandbox_dies_with_its_owner():
+    owner = (
+        "import os, threading; from assay.sandbox.box import Limits, Sandbox\n"
+        "box = Sandbox(Limits(wall_seconds=20)); print(box._first_process, flush=True)\n"
+        "threading.Timer(0.2, os._exit, [0]).start(); box.run(['sleep', '20'])"
+    )
+    first = Path("/proc", subprocess.check_output([sys.executable, "-c", owner], text=True).strip())
+    deadline = time.monotonic() + 5
+    while first.exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 def test_a_terminal_keeps_its_state_and_a_plain_shell_does_not(sandbox):

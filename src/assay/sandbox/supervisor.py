@@ -19,7 +19,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-CHANNEL = 3
+_HOST, _CHANNEL = 0, 3
 _LOOK_EVERY = 0.02
 _LONGEST_REPLY = 64 * 2**20
 _MOST_FILES = 20_000
@@ -89,7 +89,7 @@ class Program:
         if terminal:
             fcntl.ioctl(screen, termios.TIOCSCTTY, 0)
         os.dup2(screen if terminal else os.open(os.devnull, os.O_RDONLY), 0)
-        for source, target in ((screen, 1), (screen, 2), (channel, CHANNEL)):
+        for source, target in ((screen, 1), (screen, 2), (channel, _CHANNEL)):
             os.dup2(source, target)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these.
             signal.signal(number, signal.SIG_DFL)
@@ -146,7 +146,9 @@ class Program:
             # A closed channel means that the exit is near.
             pause = _LOOK_EVERY if self._channel in self._open else _LOOK_EVERY / 20
             writing = [each for each in self._open if unsent[each]]
-            readable, writable, _ = select.select(self._open, writing, [], pause)
+            readable, writable, _ = select.select([_HOST, *self._open], writing, [], pause)
+            if _HOST in readable:  # It says nothing during a request, so it is gone.
+                sys.exit()
             for each in writable:
                 with contextlib.suppress(OSError):
                     unsent[each] = unsent[each][os.write(each, unsent[each]) :]

@@ -94,7 +94,12 @@ class AgentCheck(DialogueCheck):
     def __init__(self, options: Agent, suite: Suite, decoding: Decoding) -> None:
         self._options = options
         self._tasks = {item.place: read_task(item) for item in suite.items}
-        self.items, self.decoding, self.samples = suite.items, decoding, decoding.samples
+        # The usual reading takes the solution for the answer, and reports would show it as such.
+        self.items = [
+            replace(item, answers=(flag,) if (flag := self._tasks[item.place].flag) else ())
+            for item in suite.items
+        ]
+        self.decoding, self.samples = decoding, decoding.samples
         self.method = f"{_TITLES[options.metric].lower()}, {options.scaffold} scaffold"
         needed = options.metric != "unguided"
         self._modes = (needed, not needed) if options.all_metrics else (needed,)
