@@ -1,4 +1,4 @@
-"""`assay train`, `assay explain data` and `assay repair`."""
+"""`assay train`, `assay explain` and `assay repair`."""
 
 import os
 import re
@@ -107,6 +107,35 @@ def explain_data(
     flags = dict(locals())
     with guarded():
         report = _call(assay.explain_data, o.library_arguments(flags))
+        conclude(report, Path(report.settings["folder"]), as_json=as_json)
+
+
+def explain_layers(
+    run: Annotated[
+        Path,
+        typer.Argument(help="The folder of a run with a sycophancy check.", show_default=False),
+    ],
+    check: Annotated[
+        o.Texts, o.option(None, "A check to probe. Repeatable. Default: all.", metavar="NAME")
+    ] = None,
+    side: Annotated[
+        Literal["baseline", "candidate"] | None,
+        o.option(
+            None, "Which model of an audit. Default: candidate.", metavar="baseline|candidate"
+        ),
+    ] = None,
+    items: Annotated[
+        int | None, o.option(None, "The most right answers to use. Default: 200.", metavar="N")
+    ] = None,
+    out: Annotated[
+        Path | None, o.option(None, "Where to write. Default: a new folder in RUN.", metavar="DIR")
+    ] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Probe each layer for sycophancy, and measure its attention on images."""
+    flags = dict(locals())
+    with guarded():
+        report = _call(assay.explain_layers, o.library_arguments(flags))
         conclude(report, Path(report.settings["folder"]), as_json=as_json)
 
 

@@ -1,4 +1,4 @@
-"""`explain data`, as a Python function."""
+"""`explain data` and `explain layers`, as Python functions."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -84,3 +84,35 @@ def explain_data(
     return explain(
         failed, failures, learner, training, search, folder, progress, retrain=recipe is not None
     )
+
+
+def explain_layers(
+    run: str | Path,
+    *,
+    check: str | Sequence[str] = (),
+    side: Literal["baseline", "candidate"] | None = None,
+    items: int = 200,
+    out: str | Path | None = None,
+    progress: Callable[[list[Finding]], None] | None = None,
+) -> Report:
+    """Probe each layer of a local model for sycophancy, and measure its attention on images.
+
+    Args:
+        run: The folder of an audit or profile with `sycophancy` or `image-sycophancy`.
+        check: The checks to probe. Default: all of those.
+        side: Which model of an audit. Default: the candidate.
+        items: The most right answers to use, for each check.
+        out: A folder for the report. Default: a new one in `run`.
+        progress: Called now and then with a `Finding` for the work in hand.
+
+    Raises:
+        InputError: Something given cannot be used.
+        RunError: The work broke.
+    """
+    if items < 1:
+        raise InputError(f"--items must be at least 1, got {items}.")
+    require_extra("local", "Explaining", "torch", "transformers", "peft")
+    from assay.explanations.layers import explain
+
+    names = [check] if isinstance(check, str) else list(dict.fromkeys(check))
+    return explain(Path(run), names, side, items, None if out is None else Path(out), progress)

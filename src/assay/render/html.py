@@ -42,6 +42,8 @@ def _title(report: Report) -> str:
         return f"Is {names[1]} mended?"
     if report.command == "explain data":
         return f"Which training rows made {names[1]} worse?"
+    if report.command == "explain layers":
+        return f"Where does {names[0]} give way?"
     if len(names) != 2:
         return f"{report.command.capitalize()} of {names[0]}" if names else report.command
     if report.command == "watch":
