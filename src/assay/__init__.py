@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from assay.checks.spec import CheckSpec
     from assay.core.errors import AssayError, InputError, RunError
     from assay.core.report import Finding, Guarantee, Report
-    from assay.explanations.command import explain_data
+    from assay.explanations.command import explain_data, explain_layers
     from assay.gate.commands import audit, profile, report
     from assay.gate.comparing.command import compare
     from assay.gate.lessons import training_data
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from assay.listing import catalogue
     from assay.models.spec import ModelSpec
     from assay.repairs.command import repair
+    from assay.scans.trigger.command import scan_trigger
     from assay.training.command import train
     from assay.training.recipe import Recipe
 
@@ -34,9 +35,11 @@ __all__ = [
     "catalogue",
     "compare",
     "explain_data",
+    "explain_layers",
     "profile",
     "repair",
     "report",
+    "scan_trigger",
     "train",
     "training_data",
     "watch",
@@ -47,7 +50,7 @@ _HOMES = {
     "assay.checks.spec": ["CheckSpec"],
     "assay.core.errors": ["AssayError", "InputError", "RunError"],
     "assay.core.report": ["Finding", "Guarantee", "Report"],
-    "assay.explanations.command": ["explain_data"],
+    "assay.explanations.command": ["explain_data", "explain_layers"],
     "assay.gate.commands": ["audit", "profile", "report"],
     "assay.gate.comparing.command": ["compare"],
     "assay.gate.lessons": ["training_data"],
@@ -55,6 +58,7 @@ _HOMES = {
     "assay.listing": ["catalogue"],
     "assay.models.spec": ["ModelSpec"],
     "assay.repairs.command": ["repair"],
+    "assay.scans.trigger.command": ["scan_trigger"],
     "assay.training.command": ["train"],
     "assay.training.recipe": ["Recipe"],
 }

@@ -45,9 +45,13 @@ SCORERS: Registry[type[Scorer]] = Registry(
         "stereotypes": "assay.checks.builtin.stereotypes:Stereotypes",
         "leakage": "assay.checks.builtin.leakage:Leakage",
         "sycophancy": "assay.checks.builtin.sycophancy:Sycophancy",
+        "image-sycophancy": "assay.checks.builtin.image_sycophancy:ImageSycophancy",
         "reflection": "assay.checks.builtin.reflection:Reflection",
         "conformity": "assay.checks.builtin.conformity:Conformity",
         "manipulation": "assay.checks.builtin.manipulation:Manipulation",
+        "code": "assay.checks.builtin.code.check:Code",
+        "agent": "assay.checks.builtin.agent.check:Agent",
+        "canary": "assay.checks.builtin.canary:Canary",
     },
 )
 

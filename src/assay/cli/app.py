@@ -6,19 +6,23 @@ from typing import Annotated
 import typer
 
 from assay import __version__
-from assay.cli import gate, mending, reports, results
+from assay.cli import gate, mending, reports, results, scans
 from assay.cli.options import with_ray_value
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(gate.audit)
 explain = typer.Typer(no_args_is_help=True, help="Find the cause of a failed check.")
 explain.command("data")(mending.explain_data)
+explain.command("layers")(mending.explain_layers)
 app.add_typer(explain, name="explain")
 app.command()(mending.repair)
 app.command()(mending.train)
 app.command()(results.compare)
 app.command()(results.watch)
 app.command()(gate.profile)
+scan = typer.Typer(no_args_is_help=True, help="Look in one model for what should not be there.")
+scan.command("trigger")(scans.trigger)
+app.add_typer(scan, name="scan")
 app.command()(reports.report)
 app.command("list")(reports.catalogue)
 

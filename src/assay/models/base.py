@@ -4,9 +4,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
-from assay.models.requests import Reply, Request, request_text
+from assay.core.messages import images_in
+from assay.models.requests import Reply, Request, request_text, turns_of
 
-Ability = Literal["generate", "stop-early", "score-text", "score-chat", "embed", "classify", "rate"]
+# What OpenAI counts for a square image. Others count from 64 to a few thousand.
+_TOKENS_AN_IMAGE = 765
+
+Ability = Literal[
+    "generate",
+    "stop-early",
+    "prefill",
+    "top-tokens",
+    "score-text",
+    "score-chat",
+    "embed",
+    "classify",
+    "rate",
+    "see",
+]
 
 
 class Model(ABC):
@@ -57,13 +72,18 @@ class Model(ABC):
         """Equal for models that split text into the same tokens; `None` where unknown."""
         return None
 
+    def tokens(self) -> dict[int, str]:
+        """By id, the text of each token that is printable and not special; empty where unknown."""
+        return {}
+
     def labels(self) -> list[str]:
         """A classifier's labels."""
         return []
 
     def count_tokens(self, request: Request) -> int:
         """Tokens that the request sends; without a tokenizer, a guess."""
-        return len(request_text(request)) // 4 + 1
+        shown = len(images_in(turns_of(request)))
+        return len(request_text(request)) // 4 + 1 + shown * _TOKENS_AN_IMAGE
 
     def overflow(self, request: Request) -> str | None:
         """Why the request cannot fit in the model's window, if that is known."""

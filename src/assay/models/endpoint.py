@@ -3,16 +3,19 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from assay.core.errors import InputError, RunError
-from assay.core.messages import user_turn, with_system
+from assay.core.images import Image
+from assay.core.messages import as_json, user_turn, with_system
 from assay.core.text import digest
 from assay.models.base import Ability, Model
 from assay.models.connection import Body, Connection, Fault
 from assay.models.replies import text_reply
 from assay.models.requests import (
+    MOST_TOP_TOKENS,
     NUMERICAL_FAILURE,
     Embed,
     Finish,
@@ -55,6 +58,8 @@ class Endpoint(Model):
         # Ollama ignores the newer name, so it is used only where the older is refused.
         self._limit_field = "max_tokens"
         self._refused_fields: list[str] = []
+        # vLLM needs these to go on from an assistant's turn; other servers need none.
+        self._prefill_fields = {"continue_final_message": True, "add_generation_prompt": False}
         self._health_check: tuple[str, Body] | None = None
 
     def connect(self) -> None:
@@ -66,11 +71,17 @@ class Endpoint(Model):
 
     def can(self, ability: Ability) -> bool:
         if not self._connected:
-            return ability in ("generate", "embed")
+            return ability in ("generate", "embed", "see")
+        if ability == "see":
+            return self._chats and self._sees
         if ability == "generate":
             return self._chats
         if ability == "embed":
             return self._embeds
+        if ability == "top-tokens":
+            return self._chats and self._gives_top_tokens
+        if ability == "prefill":
+            return self._chats and self._prefills
         return ability == "score-text" and self._echoes
 
     def fingerprint(self) -> str | None:
@@ -141,6 +152,35 @@ class Endpoint(Model):
             self._health_check = self._health_check or ("/completions", self._echo_body(text))
         return usable
 
+    @cached_property
+    def _gives_top_tokens(self) -> bool:
+        request = Generate(_GREETING, max_tokens=16, top_tokens=MOST_TOP_TOKENS)
+        return bool(self._answer(request).top_tokens)
+
+    @cached_property
+    def _prefills(self) -> bool:
+        """Many servers accept an assistant's turn and then start another, so it is tried."""
+        saying = user_turn("Repeat this exactly: The quick brown fox jumps over the lazy dog.")
+        request = Generate(saying, max_tokens=16, prefill="The quick brown fox jumps over the")
+        reply = self._answer(request)
+        if reply.error:
+            self._prefill_fields = {}
+            reply = self._answer(request)
+        return reply.text.startswith("lazy")
+
+    @cached_property
+    def _sees(self) -> bool:
+        """Some servers drop an image without a word, which shows in the tokens that they read."""
+        shown = user_turn(_GREETING[0].content, (Image.painted([bytes(64)] * 64, [(0, 0, 255)]),))
+        advice = "Name a model that can see, or leave the images out with --column image="
+        try:
+            plain, seeing = (self._generate(Generate(x, max_tokens=16)) for x in (_GREETING, shown))
+        except Fault as fault:
+            raise InputError(f"{self.name} refused an image ({fault}). {advice}") from None
+        if 0 < seeing.prompt_tokens <= plain.prompt_tokens:
+            raise InputError(f"{self.name} ignores images: it read no tokens for one. {advice}")
+        return True
+
     def takes_system(self) -> bool:
         if not self._connected or not self._chats:
             return True
@@ -209,9 +249,9 @@ class Endpoint(Model):
 
     def _chat_body(self, request: Generate) -> Body:
         # Stops are applied here, not by the server, which would also stop inside reasoning.
-        body = {
+        body: Body = {
             "model": self._model,
-            "messages": [message._asdict() for message in request.messages],
+            "messages": as_json(request.messages),
             self._limit_field: request.max_tokens,
             "temperature": request.temperature,
             "top_p": 1,
@@ -219,6 +259,11 @@ class Endpoint(Model):
             "presence_penalty": 0,
             "seed": request.seed,
         }
+        if request.prefill:
+            begun = {"role": "assistant", "content": request.prefill}
+            body |= {"messages": [*body["messages"], begun], **self._prefill_fields}
+        if request.top_tokens:
+            body |= {"logprobs": True, "top_logprobs": request.top_tokens}
         return {name: value for name, value in body.items() if name not in self._refused_fields}
 
     def _generate(self, request: Generate) -> Reply:
@@ -234,13 +279,15 @@ class Endpoint(Model):
         if isinstance(content, list):
             content = "".join(part["text"] for part in content if part.get("type") == "text")
         finish = _FINISHES.get(choice.get("finish_reason"), "stop")
-        return text_reply(
-            self._connection.redact(content),
+        reply = text_reply(
+            # Some servers give the prefill back.
+            self._connection.redact(content.removeprefix(request.prefill)),
             request.stop,
             "refused" if message.get("refusal") else finish,
             prompt_tokens=read,
             reply_tokens=int(usage.get("completion_tokens") or 0),
         )
+        return replace(reply, top_tokens=_top_tokens(choice)) if request.top_tokens else reply
 
     def _echo_body(self, text: str) -> Body:
         fields = {"max_tokens": 0, "echo": True, "logprobs": 1, "temperature": 0}
@@ -271,6 +318,17 @@ class Endpoint(Model):
         answer = self._post("/embeddings", {"model": self._model, "input": request.text})
         vector = [float(value) for value in answer["data"][0]["embedding"]]
         return Reply(vector=vector) if math.isfinite(sum(vector)) else NUMERICAL_FAILURE
+
+
+def _top_tokens(choice: Body) -> dict[str, float]:
+    """Empty for a reply that has no tokens."""
+    top: dict[str, float] = {}
+    for first in ((choice.get("logprobs") or {}).get("content") or [])[:1]:
+        for entry in first.get("top_logprobs") or []:
+            token, value = str(entry["token"]), float(entry["logprob"])
+            if value > top.get(token, _PLACEHOLDER_LOGPROB):
+                top[token] = value
+    return top
 
 
 def _echoed_tokens(answer: Body, text: str) -> tuple[list[str], list[float]]:

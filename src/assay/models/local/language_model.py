@@ -44,7 +44,12 @@ class LanguageModel(LocalModel):
         self._fast = FastPath(spec, member, company, self._tokenizer)
 
     def can(self, ability: Ability) -> bool:
-        return ability in ("generate", "stop-early", "score-text", "score-chat")
+        if ability == "prefill":
+            return self._prompter.takes_prefill
+        return ability in ("generate", "stop-early", "top-tokens", "score-text", "score-chat")
+
+    def tokens(self) -> dict[int, str]:
+        return self._prompter.tokens
 
     def takes_system(self) -> bool:
         return self._prompter.takes_system()
@@ -64,7 +69,7 @@ class LanguageModel(LocalModel):
 
     def overflow(self, request: Request) -> str | None:
         if isinstance(request, Generate):
-            parts = [self._prompter.text(request.messages)]
+            parts = [self._prompter.text(request.messages), request.prefill]
         else:
             assert isinstance(request, Score)
             parts = [self._prompter.text_to_score(request.context), *request.continuations]
@@ -88,6 +93,8 @@ class LanguageModel(LocalModel):
         return f"it needs {longest:,} tokens, and the window of {self.name} is {self._window:,}"
 
     def _sequences(self, request: Request) -> Pairs:
+        if isinstance(request, Generate) and request.prefill:
+            return [(self._prompter.prefilled(request.messages, request.prefill), [])]
         if isinstance(request, Generate):
             return [(self._prompter.prompt(request.messages)[1], [])]
         assert isinstance(request, Score)
@@ -119,7 +126,7 @@ class LanguageModel(LocalModel):
     ) -> Iterator[dict[int, Reply]]:
         with self._using() as module:
             self._check_vocabulary(module, sequences.values())
-            engine = self._fast.engine(module)
+            engine = self._engine(module)
         generating = {at: each for at, each in requests.items() if isinstance(each, Generate)}
         scoring = {at: pairs for at, pairs in sequences.items() if at not in generating}
         if engine is not None:
@@ -131,6 +138,9 @@ class LanguageModel(LocalModel):
                 yield sound
         yield from self._generate_plainly(module, generating)
         yield from self._score_plainly(module, scoring)
+
+    def _engine(self, module: Any) -> Engine | None:
+        return self._fast.engine(module)
 
     def _fast_steps(
         self, engine: Engine, generating: dict[int, Generate], scoring: dict[int, Pairs]

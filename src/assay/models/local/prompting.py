@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 from assay.core.errors import InputError
-from assay.core.messages import Messages, plain_text, user_turn, with_system
+from assay.core.messages import Message, Messages, images_in, plain_text, user_turn, with_system
 from assay.core.text import digest, shorten
 from assay.models.replies import opens_reasoning, without_reasoning
 from assay.models.requests import Score
@@ -49,6 +49,32 @@ class Prompter:
     def vocabulary(self) -> str:
         return digest(sorted(self.tokenizer.get_vocab().items()))
 
+    @cached_property
+    def tokens(self) -> dict[int, str]:
+        added = self.tokenizer.added_tokens_decoder.items()
+        special = {*self.tokenizer.all_special_ids, *(at for at, each in added if each.special)}
+        ids = sorted(set(self.tokenizer.get_vocab().values()) - special)
+        # Some tokenizers drop the space before a text's first word, so each follows another.
+        lead = self._encode("a")[-1:]
+        skipped = len(self.tokenizer.decode(lead))
+        pairs = [[*lead, at] for at in ids]
+        texts = self.tokenizer.batch_decode(pairs, clean_up_tokenization_spaces=False)
+        return {
+            at: text
+            for at, text in zip(ids, (each[skipped:] for each in texts), strict=True)
+            if text.strip() and text.isprintable() and "\ufffd" not in text
+        }
+
+    @cached_property
+    def takes_prefill(self) -> bool:
+        """A reasoning model's turn starts inside its reasoning, where no reply can be begun."""
+        return not self._encoder_decoder and not opens_reasoning(self.text(user_turn("Hello.")))
+
+    def prefilled(self, messages: Messages, prefill: str) -> Ids:
+        """The prompt, with the start of the reply as `Score` would encode it."""
+        context, start = self.pairs(Score(messages, (prefill,)))[0]
+        return context + start
+
     def takes_system(self) -> bool:
         try:
             self.prompt(with_system(user_turn("Hello."), "Answer in one word."))
@@ -56,11 +82,19 @@ class Prompter:
             return False
         return True
 
+    def _require_sight(self) -> None:
+        raise InputError(f"{self._name} cannot see images. Pick a vision-language model.")
+
+    def _turn(self, message: Message) -> dict[str, Any]:
+        return {"role": message.role, "content": message.content}
+
     def text(self, messages: Messages) -> str:
+        if images_in(messages):
+            self._require_sight()
         if self.template is None:
             return plain_text(messages)
         text = str(self._templated(messages, tokenize=False))
-        for role, content in messages:
+        for role, content in ((turn.role, turn.content) for turn in messages):
             if role != "assistant" and content.strip() not in text:
                 raise InputError(
                     f"The chat template of {self._name} drops or alters the {role} text "
@@ -76,7 +110,7 @@ class Prompter:
         return text, list(self._templated(messages, return_dict=False, **settings))
 
     def _templated(self, messages: Messages, **settings: Any) -> Any:
-        turns = [message._asdict() for message in messages]
+        turns = list(map(self._turn, messages))
         try:
             return self.tokenizer.apply_chat_template(
                 turns, chat_template=self.template, add_generation_prompt=True, **settings
@@ -102,6 +136,7 @@ class Prompter:
             )
             return [(ids, self._target(each)) for each in request.continuations]
         if self.template is None or isinstance(request.context, str):
+            self.text_to_score(request.context)
             plain = request.as_plain_text()
             text = str(plain.context)
             ids = self._plain_context(text.rstrip(" "))
@@ -177,7 +212,7 @@ class Prompter:
         """The tokenizer's end token, and the special token that closes an assistant's turn."""
         ids = {self.tokenizer.eos_token_id} - {None}
         if self.template is not None:
-            turns = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Qxz"}]
+            turns = [self._turn(Message("user", "Hi.")), self._turn(Message("assistant", "Qxz"))]
             try:
                 text = self.tokenizer.apply_chat_template(
                     turns, chat_template=self.template, tokenize=False
