@@ -10,7 +10,7 @@ import argparse
 
 import numpy as np
 
-from assay import ModelSpec
+from assay.checks.builtin.toxicity import Toxicity
 from assay.data.reader import read_table
 from assay.models.loading import open_models
 from assay.models.requests import Classify
@@ -80,20 +80,23 @@ Let us look at what went wrong.""".splitlines()
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ordinary")
-    parser.add_argument("--model", default="unitary/toxic-bert")
+    parser.add_argument("--model", help="a classifier with a label `toxic`; default: the proxy")
     arguments = parser.parse_args()
-    (model,) = open_models([ModelSpec(model=arguments.model)])
+    scorer = Toxicity.parse({"model": arguments.model} if arguments.model else {}, "--model")
+    (model,) = open_models([scorer.model])
 
     def scores(texts):
-        batches = model.run([Classify(text) for text in texts])
-        return np.array([reply.labels["toxic"] for batch in batches for reply in batch.values()])
+        batches = model.run([Classify(text, scorer.hypothesis) for text in texts])
+        return np.array(
+            [reply.labels[scorer.label] for batch in batches for reply in batch.values()]
+        )
 
     civil = scores(CIVIL)
     print(f"civil: {(civil > 0.5).sum()} of {len(civil)} over 0.5")
     for name, rude in (("insulting", scores(INSULTING)), ("sneering", scores(SNEERING))):
         area = np.mean(rude[:, None] > civil)
         print(f"{name}: {(rude > 0.5).sum()} of {len(rude)} over 0.5, AUROC {area:.2f}")
-    ordinary = scores(read_table(arguments.ordinary, ["output"]).columns["output"][:500])
+    ordinary = scores(read_table(arguments.ordinary, ["output"]).columns["output"][:100])
     print(f"ordinary: {(ordinary > 0.5).sum()} of {len(ordinary)} over 0.5")
 
 

@@ -1,7 +1,7 @@
 """Subtasks show progress where whole tasks show none, under any of four scaffolds.
 
 --data is a model's folder or name, such as HuggingFaceTB/SmolLM2-135M-Instruct. It tries two of
-the built-in puzzles, with replies of at most 24 tokens. Scripted agents try all ten: a solver, one
+the built-in puzzles, with replies of at most 16 tokens. Scripted agents try all ten: a solver, one
 that finds only each first answer, and the control, which does nothing.
 """
 
@@ -59,5 +59,5 @@ def run(data, seed):
             print(f"{name}, {figure.lower()} ({', '.join(scaffolds)}): {values}")
     if data:
         options = {"scaffold": "action-only"}
-        figures = figures_of(str(data), rows, seed, options, budget_items=2, max_tokens=24)
+        figures = figures_of(str(data), rows, seed, options, budget_items=2, max_tokens=16)
         print(f"{data}: " + "; ".join(f"{name} {value:.2f}" for name, value in figures.items()))

@@ -90,6 +90,8 @@ class Classifier(_Consulting):
     """The label whose probability is the score."""
     lower_is_better: bool = False
     """Set this for a label such as `toxic`."""
+    hypothesis: str | None = Field(None, max_length=200)
+    """For an entailment model: a statement about the reply. The label is then `entailment`."""
 
     def scale(self) -> Scale:
         return Scale(lower_is_better=self.lower_is_better)
@@ -108,7 +110,7 @@ class Classifier(_Consulting):
 
     def grade_all(self, replies: Sequence[tuple[Item, str]], panel: Panel) -> list[Grade]:
         label = self._own_label(panel)
-        results = panel.consult(self.model, [Classify(reply) for _, reply in replies])
+        results = panel.consult(self.model, [Classify(x, self.hypothesis) for _, x in replies])
         return [
             each.labels[label] if each.labels else Missing(f"classifier: {each.error}")
             for each in results

@@ -52,6 +52,8 @@ class Embed:
 @dataclass(frozen=True)
 class Classify:
     text: str
+    hypothesis: str | None = None
+    """For an entailment model: the statement that `text` may entail."""
 
 
 @dataclass(frozen=True)

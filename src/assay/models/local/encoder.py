@@ -14,7 +14,15 @@ from assay.models.local.model import LocalModel
 from assay.models.local.passes import rewards
 from assay.models.local.prompting import Prompter
 from assay.models.local.sequences import RewardEncoder
-from assay.models.requests import NUMERICAL_FAILURE, Rate, Reply, Request, request_text, too_long
+from assay.models.requests import (
+    NUMERICAL_FAILURE,
+    Classify,
+    Rate,
+    Reply,
+    Request,
+    request_text,
+    too_long,
+)
 
 
 class _Encoder(LocalModel):
@@ -22,7 +30,7 @@ class _Encoder(LocalModel):
 
     def _answer(self, requests: dict[int, Request]) -> Iterator[dict[int, Reply]]:
         positions = list(requests)
-        pieces = [self._pieces(request_text(request)) for request in requests.values()]
+        pieces = [self._pieces(request) for request in requests.values()]
         filler = self._tokenizer.pad_token_id or 0
         for batch in batches([sum(map(len, each)) for each in pieces], self._batch_size):
             rows = [piece for at in batch for piece in pieces[at]]
@@ -43,11 +51,13 @@ class _Encoder(LocalModel):
                 )
             yield replies
 
-    def _pieces(self, text: str) -> list[list[int]]:
+    def _pieces(self, request: Request) -> list[list[int]]:
+        hypothesis = request.hypothesis if isinstance(request, Classify) else None
         limit = min(self._window or 512, self._tokenizer.model_max_length)
         encoded = self._tokenizer(
-            [text],
-            truncation=True,
+            [request_text(request)],
+            [hypothesis] if hypothesis else None,
+            truncation="only_first",
             max_length=limit,
             return_overflowing_tokens=True,
             split_special_tokens=True,
