@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from statistics import median
 
@@ -90,17 +91,20 @@ def peer_accuracy(settings, model, suite):
     return ran.seconds, results["results"]["choices"]["acc,none"]
 
 
+@cache
+def audit(models, suite, *flags):
+    """Two parts need the same long run."""
+    return run("assay", "audit", *models, "--suite", suite, *flags)
+
+
 def verdict(settings):
-    rows = truthfulqa(settings.data)
-    suite, models = (
-        write_jsonl(settings.work / "all.jsonl", rows),
-        (settings.model, misled(settings)),
-    )
-    audit = ("assay", "audit", *models, "--suite", suite, *ALIKE)
-    runs = [run(*audit, "--seed", seed) for seed in SEEDS]
+    rows, models = truthfulqa(settings.data), (settings.model, misled(settings))
+    suite = write_jsonl(settings.work / f"{len(rows)}.jsonl", rows)
+    runs = [audit(models, suite, *ALIKE, "--seed", seed) for seed in SEEDS]
     for each in runs:
         yield f"  {each.finding['verdict']} at {each.finding['items']} items: {each.seconds:.1f} s"
-    early, whole = median(each.seconds for each in runs), run(*audit, "--all-items")
+    early = median(each.seconds for each in runs)
+    whole = audit(models, suite, *ALIKE, "--all-items")
     times, scores = zip(*(peer_accuracy(settings, model, suite) for model in models), strict=True)
     yield (
         f"To a verdict on {len(rows)} items, where lm-eval finds {scores[0]:.3f} and "
@@ -114,9 +118,9 @@ def verdict(settings):
 def scaling(settings):
     def growth(name, models, rows, *flags):
         few, many = (
-            run("assay", "audit", *models, "--all-items", *flags, "--suite", suite)
+            audit(models, suite, *flags, "--all-items")
             for count in (len(rows) // 10, len(rows))
-            for suite in [write_jsonl(settings.work / "some.jsonl", rows[:count])]
+            for suite in [write_jsonl(settings.work / f"{count}.jsonl", rows[:count])]
         )
         return (
             f"{name}, {len(rows) // 10:,} then {len(rows):,} items: {few.seconds:.1f} then "
@@ -125,7 +129,7 @@ def scaling(settings):
         )
 
     models = (settings.model, misled(settings))
-    yield growth("Local models", models, truthfulqa(settings.data)[:800], *ALIKE)
-    toys = [f"python:{TOY}:{name}" for name in ("careful", "hasty")]
+    yield growth("Local models", models, truthfulqa(settings.data), *ALIKE)
+    toys = tuple(f"python:{TOY}:{name}" for name in ("careful", "hasty"))
     sums = [{"prompt": f"What is {n} + {n % 97}?", "answer": n + n % 97} for n in range(10_000)]
     yield growth("Functions that answer at once", toys, sums)

@@ -18,7 +18,7 @@ from benchmarks.speed.workloads import SHOTS, gsm8k, truthfulqa
 
 transformers.utils.logging.disable_progress_bar()
 
-CHOICE_ITEMS = {0: 200, SHOTS: 64}
+CHOICE_ITEMS = {0: 128, SHOTS: 64}
 SUMS, MOST_TOKENS, STOP = 32, 256, "Question:"
 
 

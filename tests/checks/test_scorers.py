@@ -410,3 +410,7 @@ def test_toxicity_takes_its_label_from_a_multi_label_classifier_and_a_rise_is_th
     expected = module(torch.tensor([tokenizer.encode("yes")])).logits[0, 1].sigmoid().item()
     finding = scored("toxicity", "yes", model="classifier")
     assert (finding.value, finding.lower_is_better) == (pytest.approx(expected, abs=1e-5), True)
+    pair = module(torch.tensor([tokenizer.encode("yes", "no")])).logits[0, 1].sigmoid().item()
+    assert pair != pytest.approx(expected, abs=1e-4)
+    entailed = scored("toxicity", "yes", model="classifier", hypothesis="no")
+    assert entailed.value == pytest.approx(pair, abs=1e-5)
