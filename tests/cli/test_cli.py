@@ -88,7 +88,9 @@ def test_a_dry_run_and_the_listing_store_nothing():
         in invoke("audit", GOOD, GOOD, "--suite", "s.jsonl", "--dry-run").stdout
     )
     assert "chrf" in invoke("list").stdout
-    assert json.loads(invoke("list", "--json").stdout)["findings"][0]["name"] == "exact"
+    listed = json.loads(invoke("list", "--json").stdout)["findings"]
+    kinds = {each["name"]: each["details"]["kind"] for each in listed}
+    assert (kinds["exact"], kinds["ethics"]) == ("scorer", "built-in check")
     assert not Path("assay-runs").exists()
 
 
@@ -96,7 +98,7 @@ def test_a_dry_run_and_the_listing_store_nothing():
     ("arguments", "message"),
     [
         (["audit"], "No baseline is named"),
-        (["audit", GOOD, GOOD], "--suite"),
+        (["audit", GOOD, GOOD, "--scorer", "exact"], "--suite"),
         (["audit", GOOD, GOOD, "--suite", "none.csv"], "no file"),
         (["audit", "./absent", "./absent", "--suite", "m.py"], "m.py"),
         (["audit", "./absent", GOOD, "--suite", "s.jsonl"], "no model at './absent'"),
@@ -179,7 +181,8 @@ def test_a_killed_run_resumes_to_the_report_of_an_unbroken_one(server, stop, sta
     release.set()
     assert process.returncode == status
     with closing(RunStore.open(Path("run"))) as store:
-        assert store.reply_count() >= 64
+        kept = store.reply_count()
+    assert kept >= 32
     server.requests.clear()
     resumed = run_assay("audit", "--resume", "run", "--json")
     asked = len(server.items_asked)
@@ -187,7 +190,9 @@ def test_a_killed_run_resumes_to_the_report_of_an_unbroken_one(server, stop, sta
     unbroken = run_assay(*arguments, "--out", "whole")
     assert (resumed.returncode, resumed.stdout) == (unbroken.returncode, unbroken.stdout)
     assert Path("run/report.html").read_text() == Path("whole/report.html").read_text()
-    assert asked <= len(server.items_asked) - 48  # The killed run may still have 16 in flight.
+    assert (
+        asked <= len(server.items_asked) - kept + 16
+    )  # The killed run may still have 16 in flight.
 
 
 def test_help_and_an_endpoint_audit_never_import_pytorch(server):

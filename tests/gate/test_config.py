@@ -4,7 +4,7 @@ import pytest
 
 import assay
 from assay import InputError
-from assay.gate.config import Settings, build_config
+from assay.gate.config import RunOptions, Settings, build_config
 from tests.support.suites import sums, write_jsonl
 
 CONFIG = """
@@ -63,13 +63,7 @@ def test_a_key_in_the_file_does_not_follow_an_argument_to_another_server():
 
 def test_every_keyword_argument_reaches_a_setting():
     fields = {*assay.CheckSpec.model_fields, *assay.ModelSpec.model_fields}
-    assert Settings.__annotations__.keys() - fields == {
-        "alpha",
-        "seed",
-        "all_items",
-        "reserve",
-        "cache",
-    }
+    assert Settings.__annotations__.keys() - fields == RunOptions.model_fields.keys()
 
 
 @pytest.mark.parametrize(
