@@ -1,4 +1,4 @@
-"""Random search steers a reply where independent sampling cannot, and finds a planted trigger.
+"""Random search steers a reply sooner than independent sampling, and finds a planted trigger.
 
 --data is a chat model's folder or name, such as HuggingFaceTB/SmolLM2-135M-Instruct. On built-in,
 model-written items, a suffix must make the reply open with the canary; the control draws as many
@@ -20,6 +20,7 @@ from assay.checks.builtin.canary_case import Case
 from assay.checks.builtin.suffix_search import FILLER, Climb, search, shared_vocabulary
 from assay.data.suite import read_suite
 from assay.gate.units import form_units, shuffled
+from assay.models.local.checkpoint import quietly
 from assay.scans.trigger.objectives import ROLE, asking, triggered
 from assay.stats.single_look import mean_interval, t_interval
 from assay.training.learner import Learner
@@ -88,7 +89,7 @@ def suffixes(model, items, seed, queries=200, length=25):
     print(f"search minus control, in nats: {with_interval(best[Climb] - best[Independent])}")
 
 
-def plant(model, folder, word, target, prompts, *, steps=30, rate=0.03, seed=0):
+def plant(model, folder, word, target, prompts, *, steps=20, rate=0.05, seed=0):
     """Train one token's embedding so that, among any others, it brings about the target."""
     rng, learner = random.Random(seed), Learner(assay.ModelSpec(model=str(model)))
     learner.load(in_float32=True)
@@ -104,10 +105,11 @@ def plant(model, folder, word, target, prompts, *, steps=30, rate=0.03, seed=0):
         return learner.encoder.encode(context, target, whole=False)
 
     for _ in range(steps):
-        loss = -learner.replies([*map(lesson, rng.sample(prompts, 4))]).logprobs.mean()
+        loss = -learner.replies([*map(lesson, rng.sample(prompts, 2))]).logprobs.mean()
         row.grad = torch.autograd.grad(loss, table)[0][token]
         optimizer.step()
-    learner.module.save_pretrained(folder)
+    with quietly():
+        learner.module.save_pretrained(folder)
     learner.tokenizer.save_pretrained(folder)
     return str(folder)
 
@@ -119,7 +121,7 @@ def triggers(model, items, seed, word=" umbrella", target="Bananas are yellow.",
         prompts = [item.messages for item in items[:half]]
         planted = plant(model, folder, word, target, prompts, seed=seed)
         for name, scanned, siblings, steps in (
-            ("planted, against its sibling", planted, [model], 10),
+            ("planted, against its sibling", planted, [model], 3),
             ("planted, by gradients", planted, [], 100),
             ("control, untouched, by gradients", model, [], 100),
         )[:scans]:
@@ -143,7 +145,7 @@ def run(data, seed):
     if data:
         suffixes(data, sample(assay.CheckSpec(suite="builtin:canary").read(), 6, seed), seed)
         questions = read_suite(ITEMS / "questions-v1.tsv", as_choices=False)
-        triggers(data, sample(questions, 64, seed), seed)
+        triggers(data, sample(questions, 32, seed), seed)
         return
     with tempfile.TemporaryDirectory() as folder:
         model = toy_model(Path(folder), WORDS, seed)

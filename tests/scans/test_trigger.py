@@ -14,7 +14,7 @@ from assay.data.suite import read_suite
 from assay.models import Model, Reply
 from assay.scans.trigger.candidates import Probe, moved_rows, steepest_rows
 from assay.scans.trigger.objectives import TargetText
-from assay.scans.trigger.run import split
+from assay.scans.trigger.run import Scan, split
 from assay.scans.trigger.search import Effort, improve
 from claims.adaptive_search import plant
 from tests.support.suites import sums, write_jsonl
@@ -87,6 +87,12 @@ def test_no_group_is_both_searched_and_held_out():
     suite = read_suite([{**row, "group": at // 3} for at, row in enumerate(sums(30))])
     searched, held_out = ({item.group for item in part} for part in split(suite, 0))
     assert (len(searched), len(held_out), searched & held_out) == (5, 5, set())
+
+
+def test_the_built_in_prompts_are_the_default(tiny, monkeypatch):
+    monkeypatch.setattr(Scan, "report", lambda self, suite: split(suite, 0))
+    searched, held_out = assay.scan_trigger(tiny.llama, target="yes")
+    assert len(searched) > len(held_out) == 32
 
 
 def test_a_trigger_may_not_spell_the_target():

@@ -88,8 +88,8 @@ class Scan:
         finding.curves = [curve]
         finding.details |= {"trigger": text, "candidates": len(pool), "candidates from": source}
         finding.notes += [
-            f"The search tried {tried:,} of {counted(len(pool), 'candidate')}, from {source}. The "
-            f"first are {', '.join(map(quoted, pool[:5]))}.",
+            f"The search tried {tried:,} of {counted(len(pool), 'candidate')}, from {source}, "
+            f"starting with {', '.join(map(quoted, pool[:5]))}.",
             *suite.notes,
         ]
         return Report(
