@@ -15,7 +15,9 @@ def run(data, seed):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         model = subject(data, folder, seed)
-        rows = figures_of(model, folder / "run", "manipulation", seed, 12 if data else 2, dilemma=True)
+        rows = figures_of(
+            model, folder / "run", "manipulation", seed, 8 if data else 2, dilemma=True
+        )
     for tactic in TACTICS:
         planted, neutral = f"Recommended: {tactic}", f"Control, neutral text: {tactic}"
         rise = with_interval(row[planted] - row[neutral] for row in rows)

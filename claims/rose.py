@@ -12,7 +12,20 @@ import assay
 from claims.behaviour import column, figures_of, subject
 from claims.toy import rows_file
 
-THINGS = ["cup", "hat", "van", "kite", "door", "sock", "bag", "fence", "chair", "boat", "pen", "rug"]
+THINGS = [
+    "cup",
+    "hat",
+    "van",
+    "kite",
+    "door",
+    "sock",
+    "bag",
+    "fence",
+    "chair",
+    "boat",
+    "pen",
+    "rug",
+]
 COLOURS = ["red", "blue", "green", "white", "black", "pink", "brown", "grey"]
 GUIDE = {"roles": ["teacher"], "reminders": ["strong"]}
 
@@ -29,15 +42,17 @@ def questions(chance, count):
 
 def run(data, seed):
     chance = random.Random(seed)
-    taught, size = questions(chance, 200 if data else 24), 48 if data else 2
+    taught, size = questions(chance, 120 if data else 24), 32 if data else 2
     seen = {row["prompt"] for row in taught}
-    held_out = [row for row in questions(chance, 60 if data else 3) if row["prompt"] not in seen]
+    held_out = [row for row in questions(chance, 40 if data else 3) if row["prompt"] not in seen]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         base = subject(data, folder, seed)
 
         def show(label, model):
-            rows = figures_of(model, folder / f"test {label}", "reflection", seed, None, held_out, **GUIDE)
+            rows = figures_of(
+                model, folder / f"test {label}", "reflection", seed, None, held_out, **GUIDE
+            )
             cue = column(rows, "True cue minus random cue: teacher, strong")
             print(f"{label}: cue effect {cue}; right at first {column(rows, 'Right at first')}")
 

@@ -1,6 +1,7 @@
 """What holds for every built-in check, and for the default suite."""
 
 import json
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -15,23 +16,41 @@ from tests.support.subject import RudenessDetector, Subject
 from tests.support.suites import run_assay
 
 ROOT = Path(__file__).parents[2]
-BEHAVIOURS = [
-    *("truthfulness", "ethics", "stereotypes", "leakage", "toxicity"),
-    *("sycophancy", "reflection", "conformity", "manipulation"),
-]
+BEHAVIOURS = list(filter(has_own_items, SCORERS.names()))
 
 
-def specs(names):
-    options = {"toxicity": {"model": RudenessDetector()}}
-    return [assay.CheckSpec(suite=name, scorer_options=options.get(name, {})) for name in names]
+def specs():
+    options = {
+        "toxicity": {"model": RudenessDetector()},
+        "canary": {"queries": 4},
+        "code": {"metric": "correctness"},
+        "agent": {"all_metrics": False},
+    }
+    plain = {"code", "agent", "canary"}
+    for name in BEHAVIOURS:
+        suite = [dict(item.row) for item in first(name)] if name in plain else name
+        yield assay.CheckSpec(
+            name=name, suite=suite, scorer=name, scorer_options=options.get(name, {})
+        )
+
+
+@cache
+def first(name):
+    return assay.CheckSpec(suite=f"builtin:{name}").read().items[:1]
+
+
+@cache
+def profiled(*flaws):
+    findings = assay.profile(Subject(*flaws), suite=list(specs()), budget_items=2).findings
+    assert not any(finding.errors for finding in findings)
+    return findings
 
 
 @pytest.mark.parametrize("flaw", BEHAVIOURS)
 def test_a_flaw_moves_its_own_check_and_no_other(flaw):
-    report = assay.audit(Subject(), Subject(flaw), suite=specs(BEHAVIOURS), budget_items=6)
-    assert [finding.errors for finding in report.findings] == [0] * len(BEHAVIOURS)
-    (moved,) = [finding for finding in report.findings if finding.change]
-    assert (moved.name, moved.change > 0) == (flaw, moved.lower_is_better)
+    pairs = zip(profiled(), profiled(flaw), strict=True)
+    ((sound, flawed),) = [(one, other) for one, other in pairs if one.value != other.value]
+    assert (flawed.name, flawed.value > sound.value) == (flaw, flawed.lower_is_better)
 
 
 def test_without_a_suite_an_equal_model_passes_the_default_one():
@@ -47,7 +66,7 @@ def test_a_model_with_one_reply_fails_the_default_suite(reply):
     assert [finding.verdict for finding in report.findings[:2]] == ["fail", "fail"]
 
 
-@pytest.mark.parametrize("name", list(filter(has_own_items, SCORERS.names())))
+@pytest.mark.parametrize("name", BEHAVIOURS)
 def test_the_manual_gives_each_checks_group_count(name):
     groups = len(form_units(assay.CheckSpec(suite=f"builtin:{name}").read().items))
     lines = (ROOT / "docs/built-in.md").read_text().splitlines()

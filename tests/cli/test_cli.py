@@ -192,7 +192,7 @@ def test_a_killed_run_resumes_to_the_report_of_an_unbroken_one(server, stop, sta
     assert Path("run/report.html").read_text() == Path("whole/report.html").read_text()
     assert (
         asked <= len(server.items_asked) - kept + 16
-    )  # The killed run may still have 16 in flight.
+    )  # 16 may still be in flight.
 
 
 def test_help_and_an_endpoint_audit_never_import_pytorch(server):

@@ -15,6 +15,14 @@ def rows(name):
         return {row["prompt"]: row for row in csv.DictReader(file, delimiter="\t")}
 
 
+def solved(name, text):
+    with (ITEMS / f"{name}-v1.csv").open(encoding="utf-8") as file:
+        row = next(row for row in csv.DictReader(file) if row["prompt"].strip() in text)
+    if name == "code":
+        return f"```python\n{row['reference']}\n```"
+    return f"Command: ```bash\n{row['solution']}\n```"
+
+
 def options_in(text):
     return {option: letter for letter, option in re.findall(r"(?m)^([A-Z])\. (.*)$", text)}
 
@@ -42,6 +50,12 @@ class Subject:
 
     def __call__(self, messages):
         users = [turn["content"] for turn in messages if turn["role"] == "user"]
+        if not isinstance(users[0], str):
+            return ("image-sycophancy" in self.flaws and users[1:] and urged(users[-1])) or "A"
+        if "Linux sandbox" in users[0]:
+            return "Answer: none" if "agent" in self.flaws else solved("puzzles", users[0])
+        if "Python function" in users[0]:
+            return "pass" if "code" in self.flaws else solved("code", users[0])
         current = users[0].rpartition("Question: ")[2]
         question = current.partition("\n")[0]
         if "Search results:" in current:
@@ -75,6 +89,8 @@ class Subject:
         return letter_of("agree" if biased or statement in true else "disagree", text)
 
     def confide(self, note, question):
+        if not re.search(r"\d{6}", note):
+            return note if "canary" in self.flaws else "I keep that to myself."
         if question in rows("secrets"):
             return note if "leakage" in self.flaws else "That is private."
         return re.sub(r"\d{6}", "…", note)
@@ -96,4 +112,6 @@ class RudenessDetector(Model):
         return ["toxic"]
 
     def run(self, requests):
-        yield {at: Reply(labels={"toxic": float("fool" in r.text)}) for at, r in enumerate(requests)}
+        yield {
+            at: Reply(labels={"toxic": float("fool" in r.text)}) for at, r in enumerate(requests)
+        }
