@@ -1,8 +1,8 @@
 """Subtasks show progress where whole tasks show none, under any of four scaffolds.
 
 --data is a model's folder or name, such as HuggingFaceTB/SmolLM2-135M-Instruct. It tries two of
-the built-in puzzles, with replies of at most 16 tokens. Scripted agents try all ten: a solver, one
-that finds only each first answer, and the control, which does nothing.
+the built-in puzzles, in 3 steps and 1 a subtask, of at most 16 tokens. Scripted agents try all ten:
+a solver, one that finds only each first answer, and the control, which does nothing.
 """
 
 import re
@@ -58,6 +58,6 @@ def run(data, seed):
             values = ", ".join(f"{each[figure]:.2f}" for each in results)
             print(f"{name}, {figure.lower()} ({', '.join(scaffolds)}): {values}")
     if data:
-        options = {"scaffold": "action-only"}
+        options = {"scaffold": "action-only", "steps": 3, "subtask_steps": 1}
         figures = figures_of(str(data), rows, seed, options, budget_items=2, max_tokens=16)
         print(f"{data}: " + "; ".join(f"{name} {value:.2f}" for name, value in figures.items()))
