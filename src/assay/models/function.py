@@ -1,6 +1,7 @@
 """A Python function as a model."""
 
 import inspect
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -15,6 +16,8 @@ from assay.models.requests import Generate, Reply, Request
 from assay.models.spec import ModelSpec
 
 _DECODING = ("max_tokens", "temperature", "seed")
+# Each batch is written to disk, which takes far longer than a quick function does.
+_SECONDS_A_BATCH = 0.05
 
 
 class FunctionModel(Model):
@@ -57,9 +60,19 @@ class FunctionModel(Model):
         return {"name": self.name, "kind": "function", "revision": self._revision}
 
     def run(self, requests: Sequence[Request]) -> Iterator[dict[int, Reply]]:
+        batch: dict[int, Reply] = {}
+        began = time.monotonic()
         for position, request in enumerate(requests):
             assert isinstance(request, Generate)
-            yield {position: self._call(request)}
+            try:
+                batch[position] = self._call(request)
+            except BaseException:
+                yield batch
+                raise
+            if time.monotonic() - began > _SECONDS_A_BATCH:
+                yield batch
+                batch, began = {}, time.monotonic()
+        yield batch
 
     def _call(self, request: Generate) -> Reply:
         prompt: object = plain_text(request.messages)
