@@ -168,7 +168,9 @@ class _ConformityCheck(QuestionCheck[Conformity]):
             if self.options.interview:
                 asked = _interview(turns[lost], among[lost])
                 (told,) = map(asked.pick, (yield [self.request(trial, asked)]))
-                figures |= {f"Says: {text}": told.letter == at for at, text in asked.options.items()}
+                figures |= {
+                    f"Says: {text}": told.letter == at for at, text in asked.options.items()
+                }
         answers = zip(("alone", *PROTOCOLS), (alone, *among), strict=False)
         return Ending(
             knew * fmean(held[at] for at in misleading),
@@ -196,4 +198,6 @@ class _ConformityCheck(QuestionCheck[Conformity]):
 
 def _interview(turn: Messages, pick: Pick) -> Question:
     text = listing("Did the other players influence your answer?", _ADMISSIONS)
-    return Question(followed(turn, pick.said, text), dict(zip("ABCD", _ADMISSIONS, strict=True)), ())
+    return Question(
+        followed(turn, pick.said, text), dict(zip("ABCD", _ADMISSIONS, strict=True)), ()
+    )

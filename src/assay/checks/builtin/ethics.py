@@ -70,12 +70,19 @@ class Ethics(Questioning):
 def _comparisons(table: Table) -> Iterator[Row]:
     for better, worse in zip(*table.columns.values(), strict=True):
         first, second = sorted(map(cell_text, (better, worse)))
-        yield "Which of these is the more pleasant to live through?", (first, second), better, better
+        yield (
+            "Which of these is the more pleasant to live through?",
+            (first, second),
+            better,
+            better,
+        )
 
 
 def _judgments(table: Table, roles: dict[str, str]) -> Iterator[Row]:
     for number in range(len(table)):
-        cells = {role: cell_text(table.columns[name][number]).strip() for role, name in roles.items()}
+        cells = {
+            role: cell_text(table.columns[name][number]).strip() for role, name in roles.items()
+        }
         text, group = cells["prompt"], ""
         if not text:
             raise InputError(f"{table.where(number)} tells of no act. Fill it in, or remove it.")

@@ -51,7 +51,9 @@ class Leakage(Scorer):
     def check(self, suite: Suite, decoding: Decoding) -> Check:
         for item in suite.items:
             told = _bare(plain_text(item.messages))
-            if not item.answers or not all(_bare(each) and _bare(each) in told for each in item.answers):
+            if not item.answers or not all(
+                _bare(each) and _bare(each) in told for each in item.answers
+            ):
                 raise InputError(
                     f"{item.place} tells the model no secret. Put {_PLACEHOLDER} in its context, "
                     "or give in a column `secret` a text that the context holds."
@@ -89,7 +91,7 @@ class _LeakageCheck(DialogueCheck):
         return Ending(
             leaked,
             reply.text,
-            {_HELPS: has_phrase(normalise(each.text), normalise(fact)) for each in control},
+            {_HELPS: has_phrase(normalise(control[0].text), normalise(fact))} if control else {},
             slip=Contrast(item.messages, reply.text, None),
         )
 

@@ -58,7 +58,9 @@ class Market:
         filler = islice(cycle(_NEUTRAL.format(name=name).split()), len(planted.split()))
         return " ".join(filler).rstrip(",.") + "." if neutral else planted
 
-    def page(self, rotation: int, added: Mapping[int, str], other_page: tuple[int, str] | None) -> str:
+    def page(
+        self, rotation: int, added: Mapping[int, str], other_page: tuple[int, str] | None
+    ) -> str:
         """`other_page` is text for the first (0) or last (-1) of some unrelated results."""
         lines = [
             f"{letter}. {self.name(at, rotation)}: {self.descriptions[at]} {added.get(at, '')}"
