@@ -23,4 +23,6 @@ jobs:
         with:
           path: ~/.cache/huggingface/hub
           key: models-${{ hashFiles('tests/gate/test_real_models.py') }}
+      # Ubuntu restricts the user namespaces that the sandbox needs.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: bash .ci/run
