@@ -18,7 +18,7 @@ from benchmarks.speed.workloads import SHOTS, gsm8k, truthfulqa
 
 transformers.utils.logging.disable_progress_bar()
 
-CHOICE_ITEMS = {0: 128, SHOTS: 64}
+CHOICE_ITEMS = 64
 SUMS, MOST_TOKENS, STOP = 32, 256, "Question:"
 
 
@@ -80,8 +80,8 @@ def least_work(peer, pairs):
 
 def choices(settings):
     peer = HFLM(settings.model, dtype="float32", device="cpu")
-    for shots, count in CHOICE_ITEMS.items():
-        rows = truthfulqa(settings.data, shots)[:count]
+    for shots in (0, SHOTS):
+        rows = truthfulqa(settings.data, shots)[:CHOICE_ITEMS]
         requests = [Score(user_turn(row["prompt"]), tuple(row["choices"])) for row in rows]
         pairs = [(row["prompt"], f" {choice}") for row in rows for choice in row["choices"]]
         rate = product_rate()

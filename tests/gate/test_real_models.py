@@ -55,10 +55,10 @@ def test_a_damaged_copy_fails_and_a_killed_run_resumes_to_the_same_report(damage
     with subprocess.Popen(
         command(*arguments, "--out", "run"), stderr=subprocess.PIPE, text=True
     ) as process:
-        assert any("16/48" in line for line in process.stderr)
-        process.kill()
+        assert any(f"Loading {SMOL}" in line for line in process.stderr)
+        process.kill()  # The candidate has answered, and the baseline has not.
     with closing(RunStore.open(Path("run"))) as store:
-        assert 32 <= store.reply_count() < 96
+        assert 48 <= store.reply_count() < 96
     resumed, unbroken = run_assay("audit", "--resume", "run", "--json"), run_assay(*arguments)
     assert (resumed.returncode, resumed.stdout) == (1, unbroken.stdout)
 
