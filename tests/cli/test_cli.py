@@ -190,9 +190,7 @@ def test_a_killed_run_resumes_to_the_report_of_an_unbroken_one(server, stop, sta
     unbroken = run_assay(*arguments, "--out", "whole")
     assert (resumed.returncode, resumed.stdout) == (unbroken.returncode, unbroken.stdout)
     assert Path("run/report.html").read_text() == Path("whole/report.html").read_text()
-    assert (
-        asked <= len(server.items_asked) - kept + 16
-    )  # 16 may still be in flight.
+    assert asked <= len(server.items_asked) - kept + 16  # 16 may still be in flight.
 
 
 def test_help_and_an_endpoint_audit_never_import_pytorch(server):
