@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup
 READY := .venv/.ready
 
-.PHONY: setup demo demo-repair bench test lint format docs
+.PHONY: setup demo demo-repair bench test test-slow lint format docs
 
 setup: $(READY)
 
@@ -25,7 +26,10 @@ bench: setup
 	$(BIN)/python -m benchmarks.speed $(if $(DATA),--data "$(DATA)") $(PARTS)
 
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup
+	$(PYTEST) -m "not (hub or slow)"
+
+test-slow: setup
+	$(PYTEST) -m "hub or slow"
 
 lint: setup
 	$(BIN)/ruff check .

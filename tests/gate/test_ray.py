@@ -15,7 +15,7 @@ from assay.models.cluster.session import Placement, connected, placement
 from tests.support.suites import right, sums
 from tests.support.tiny import altered
 
-pytestmark = pytest.mark.xdist_group("ray")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 
 
 @pytest.fixture(scope="module")

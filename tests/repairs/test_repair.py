@@ -14,6 +14,8 @@ from assay.training.parts import UNLEARNING
 from tests.support.planting import PLANTED, TRAIN
 from tests.support.suites import write_jsonl
 
+pytestmark = pytest.mark.slow
+
 ROWS = sorted(PLANTED)
 
 
