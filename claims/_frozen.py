@@ -7,6 +7,7 @@ import torch
 
 from assay.models.local import passes
 from assay.models.local.hooks import blocks, recording, replacing
+from assay.training.learner import Learner
 
 
 @contextmanager
@@ -36,5 +37,8 @@ def remembering_lower_blocks(trained):
             skipping.enter_context(replacing(lower[-1], recalled))
             return replies(module, sequences)
 
-    with patch.object(passes, "replies", remembered):
+    with (
+        patch.object(passes, "replies", remembered),
+        patch.object(Learner, "shared_replies", Learner.replies),
+    ):
         yield

@@ -7,10 +7,13 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from assay.core.messages import user_turn
+from assay.models.spec import ModelSpec
 from assay.stats.single_look import t_interval
+from assay.training.learner import Learner
 
 
-def toy_model(folder, words, seed, width=64, splitter=pre_tokenizers.WhitespaceSplit):
+def toy_model(folder, words, seed, width=64, splitter=pre_tokenizers.WhitespaceSplit, window=32):
     vocabulary = {word: at for at, word in enumerate(["<pad>", "</s>", "<unk>", *words])}
     core = Tokenizer(models.WordLevel(vocabulary, "<unk>"))
     core.pre_tokenizer = splitter()
@@ -23,7 +26,7 @@ def toy_model(folder, words, seed, width=64, splitter=pre_tokenizers.WhitespaceS
         intermediate_size=2 * width,
         num_hidden_layers=2,
         num_attention_heads=4,
-        max_position_embeddings=32,
+        max_position_embeddings=window,
         pad_token_id=0,
         bos_token_id=None,
         eos_token_id=1,
@@ -37,6 +40,16 @@ def toy_model(folder, words, seed, width=64, splitter=pre_tokenizers.WhitespaceS
 def rows_file(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
+
+
+def logprobs(folder, exchanges):
+    """Of each (prompt, reply), with the reply's end; and by token, its own and the likeliest's."""
+    learner = Learner(ModelSpec(model=str(folder)))
+    learner.load()
+    with torch.no_grad():
+        found = learner.replies([learner.encoder.encode(user_turn(x), y) for x, y in exchanges])
+    own, top = found.logprobs, found.logits.log_softmax(-1).amax(-1)
+    return found.sums(own).cpu().double().numpy(), own.mean().item(), top.mean().item()
 
 
 def mean_and_range(values):

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 import assay
 from assay import InputError
 from assay.cli.app import app
+from assay.data.training_rows import read_training_data
 from assay.gate.store import RunStore
 from assay.training.parts import UNLEARNING
 from claims.toy import toy_encoder
@@ -169,3 +170,20 @@ def test_rows_longer_than_the_window_do_not_stop_a_repair(story):
     run, train = story.audit(story.foreign()), write_jsonl("t.jsonl", TRAIN + long)
     report = assay.repair(run, train=train, rows=ROWS, method="npo", steps=1, out="fixed")
     assert (report.findings[1].name, report.findings[1].errors) == ("kept training rows", 0)
+
+
+def test_changed_answers_mend_a_model_whose_training_rows_are_unknown(story):
+    run = story.audit(story.foreign())
+    with pytest.raises(InputError, match="--method pairs"):
+        assay.repair(run, out="fixed")
+    with pytest.raises(InputError, match="Leave out --rows"):
+        assay.repair(run, method="pairs", rows=[1], out="fixed")
+    report = assay.repair(run, method="pairs", learning_rate=3e-3, out="fixed")
+    assert report.verdict == "pass"
+    assert "Pass --keep" in report.warnings[0]
+    assert asked("fixed/audit").isdisjoint(asked(run))
+    pairs = read_training_data("fixed/training/pairs.jsonl").rows
+    assert {(row.reply, row.rejected) for row in pairs} == {("yes", "no")}
+    assert {row.messages for row in pairs} <= asked(run)
+    kept = assay.repair(run, method="pairs", learning_rate=3e-3, keep=story.keep, out="kept")
+    assert (kept.findings[1].name, kept.settings["attempt"]) == ("keep", 2)

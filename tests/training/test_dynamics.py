@@ -5,7 +5,8 @@ import torch
 
 import assay
 from assay.training.decomposition import factors, pull
-from assay.training.objectives import Dpo, Sft
+from assay.training.objectives import Sft
+from assay.training.preferences import Dpo
 from assay.training.probes import repeated_share, squeezed
 from assay.training.trajectory import StoredTrajectory
 from assay.training.whole_gradients import gradient_of

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from assay.explanations.ranking import datainf, inverse_curvature
 from assay.models.local.hooks import linear_layers
 from assay.training.gradients import Tap, random_views
-from assay.training.objectives import Dpo, Reward, Sft
+from assay.training.objectives import Reward, Sft
+from assay.training.preferences import Dpo
 from assay.training.trajectory import RecordedStep, overshoots, value_embeddings
 from assay.training.whole_gradients import gradient_of
 from tests.support.tiny import exact_learner, lesson
@@ -35,7 +36,7 @@ def test_one_batched_pass_gives_each_rows_own_gradient(tiny, family, objective, 
             parts.append((part if view.right is None else part @ view.right.double()).flatten())
         expected.append(torch.cat(parts))
     learner.module.requires_grad_(False)
-    found = Tap(views, lambda: learner.rows_in_pass).of_rows(learner, objective, lessons)
+    found = Tap(views, learner).of_rows(learner, objective, lessons)
     torch.testing.assert_close(found, torch.stack(expected), atol=1e-5, rtol=1e-4)
 
 

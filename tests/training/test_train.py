@@ -169,7 +169,7 @@ def test_dpo_matches_trl(tiny, recipe, monkeypatch):
     import datasets
     import trl
 
-    from assay.training.objectives import Dpo
+    from assay.training.preferences import Dpo
 
     assay.train(recipe | {"adapter": "full"}, out="policy")
     tokenizer = load(tiny.llama)[1]

@@ -160,8 +160,8 @@ def repair(
         str | None,
         o.option(
             None,
-            "retrain, unlearn, forget, o3, npo, wtnpo, tnpo, wga, ga, rmu or po. Default: retrain "
-            "if there is a recipe.",
+            "retrain, unlearn, pairs, forget, o3, npo, wtnpo, tnpo, wga, ga, rmu or po. Default: "
+            "retrain if there is a recipe.",
             metavar="NAME",
         ),
     ] = None,
@@ -181,7 +181,8 @@ def repair(
         int | None,
         o.option(
             UNLEARNING,
-            "Default: until the G-effect says to stop; for forget, 30 or four epochs.",
+            "Default: until the G-effect says to stop; for forget, 30 or four epochs; for pairs, "
+            "24 or three epochs.",
             metavar="N",
         ),
     ] = None,

@@ -119,7 +119,7 @@ def attribute(
         _recorded_views(learner, trajectory)
         if trajectory
         else viewpoint.views(search.projection, search.layers),
-        lambda: learner.rows_in_pass,
+        learner,
     )
     balanced = search.method == "cosine"
     answers = [query.gradients(tap, balanced=balanced) for query in queries]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,17 @@ class Failure:
 def _marks(item: Item) -> set[str]:
     """Two checks may word one row differently, and it is still the same item."""
     return {item.input_key, digest(item.row)}
+
+
+def _drop(plan: Plan, row: ScoredRow) -> float:
+    before, after = row.outcomes["baseline"].score, row.outcomes["candidate"].score
+    sign = -1 if plan.check.scale.lower_is_better else 1
+    return 0.0 if before is None or after is None else sign * (before - after)
+
+
+def _contrast(plan: Plan, row: ScoredRow) -> Contrast:
+    trial = plan.trial(row.position, row.sample)
+    return plan.check.contrast(trial, row.outcomes["candidate"], row.outcomes["baseline"])
 
 
 class FailedRun:
@@ -111,14 +123,13 @@ class FailedRun:
                 raise InputError(f"No check named {name!r} failed. {suggest(name, self.failed)}")
         return [self._failure(self.plans[name]) for name in names or self.failed]
 
+    def contrasts(self, name: str) -> list[Contrast]:
+        """Every answer of a check that got worse."""
+        plan = self.plans[name]
+        return [_contrast(plan, row) for row in self._rows[name] if _drop(plan, row) > 0]
+
     def _failure(self, plan: Plan) -> Failure:
-        sign = -1 if plan.check.scale.lower_is_better else 1
-
-        def drop(row: ScoredRow) -> float:
-            before, after = row.outcomes["baseline"].score, row.outcomes["candidate"].score
-            return 0.0 if before is None or after is None else sign * (before - after)
-
-        rows = self._rows[plan.name]
+        rows, drop = self._rows[plan.name], partial(_drop, plan)
         worse = [row for row in rows if drop(row) > 0]
         # Where the audit used most of the suite, the later half is kept for confirming a cause.
         last = max(len(plan.units) // 2 - 1, worse[0].unit)
@@ -127,14 +138,7 @@ class FailedRun:
         spare = {row.position for row in rows if row.unit > last}
         return Failure(
             plan,
-            [
-                plan.check.contrast(
-                    plan.trial(row.position, row.sample),
-                    row.outcomes["candidate"],
-                    row.outcomes["baseline"],
-                )
-                for row in used
-            ],
+            [_contrast(plan, row) for row in used],
             [example_of(plan, row, "worse") for row in used],
             [unit for unit in plan.units if not spare.isdisjoint(unit.positions)],
         )

@@ -61,9 +61,14 @@ def find_training(
 ) -> Training:
     own = teaching_recipe(learner.name)
     known = own if recipe is None else Recipe.load(recipe)
-    if train is None and known is None:
+    online = known is not None and OBJECTIVES.get(known.objective.name).online
+    if online or (train is None and known is None):
         raise InputError(
-            "The candidate has no recipe that names its training data. Pass --train FILE."
+            "The candidate learnt from its own replies, so no training row is to blame. Repair "
+            "it with --method pairs."
+            if online
+            else "The candidate has no recipe that names its training data. Pass --train FILE. "
+            "If no training row is to blame, repair it with --method pairs."
         )
     source = known.data if known and train is None else anchor_source(str(train), Path.cwd())
     columns = {**(known.columns if known else {}), **(columns or {})}
@@ -81,6 +86,8 @@ def find_training(
                 "The file holds preference pairs, so the loss is taken to be dpo (--loss)."
             )
     objective = part.build(OBJECTIVES)
+    if objective.online:
+        raise InputError(f"{part.name} has no loss for a written row. Pick another --loss.")
     if objective.rewards != learner.gives_rewards:
         kind = "a reward model" if learner.gives_rewards else "a language model"
         raise InputError(

@@ -47,6 +47,8 @@ def _marked_answers(example: Example) -> list[list[tuple[str, bool]]]:
 _RECIPES = {
     "mix-cpt": "Domain adaptation",
     "cosalign": "Config training",
+    "bridge": "Preference training",
+    "agent": "Agent training",
     "o3": "Gated unlearning",
     "prune": "Pruning",
 }

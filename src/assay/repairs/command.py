@@ -44,15 +44,16 @@ def repair(
         keep_scorer: How to score them. Default: by their columns, or `likelihood` for sentences.
         method: `retrain`, `unlearn` to let the G-effect pick an objective, one of `npo`,
             `wtnpo`, `tnpo`, `wga`, `ga`, `rmu` and `po`, `forget` to train until a membership
-            auditor takes the rows for new ones, or `o3` to suppress them behind a gate. Default:
-            `retrain` if there is a recipe.
+            auditor takes the rows for new ones, `o3` to suppress them behind a gate, or `pairs`
+            to prefer the baseline's replies, where no row is to blame. Default: `retrain` if
+            there is a recipe.
         rows: The rows at fault, counted from 0. Default: the suspects of the last explanation
             in `run`, or of a new one.
         regulariser: What holds the other rows steady in unlearning: `kl`, `gd` or
             `representation`. Default: `kl`.
-        learning_rate: For unlearning. Default: 3e-4, or 1e-3 for `forget`.
+        learning_rate: For unlearning and `pairs`. Default: 3e-4, or 1e-3 for `forget`.
         steps: Unlearn for exactly so many steps. Default: until the G-effect says to stop; for
-            `forget`, 30 or four epochs.
+            `forget`, 30 or four epochs; for `pairs`, 24 or three epochs.
         never_trained: For `forget`: rows like those to forget, which the candidate never saw.
             Default: the held-out file of the run's memorisation check.
         strength: For `forget`: the auditor's weight beside the other rows'. Default: 3.

@@ -22,7 +22,7 @@ def gate_repair(
     run: FailedRun,
     attempt: Attempt,
     suites: Mapping[str, Suite],
-    keep: Keep,
+    keep: Keep | None,
     progress: Progress | None,
     *,
     more_checks: int = 0,
@@ -37,7 +37,7 @@ def gate_repair(
             update={
                 "models": {"baseline": against, "candidate": repaired},
                 "checks": checks,
-                "other_checks": len(repeated) + 1 + more_checks - len(checks),
+                "other_checks": len(repeated) + bool(keep) + more_checks - len(checks),
                 "alpha": attempt.alpha,
                 "reserve": 0.0,
                 "all_items": False,
@@ -50,14 +50,24 @@ def gate_repair(
         report = None
         if repeated:
             report = audit(attempt.folder / AUDIT, run.as_audited("baseline"), repeated, suites)
-        kept = audit(
-            attempt.folder / "keep", run.candidate, [keep.spec], {keep.spec.name: keep.suite}
-        )
+        if keep is not None:
+            suite = {keep.spec.name: keep.suite}
+            kept = audit(attempt.folder / "keep", run.candidate, [keep.spec], suite)
     if report is None:
         models = {**kept.models, "baseline": run.report.models["baseline"]}
         report = kept.model_copy(update={"findings": [], "verdict": "pass", "models": models})
     for finding in report.findings:
         _reword(finding, "baseline")
+    report.models = {
+        "baseline": report.models["baseline"],
+        "candidate": run.report.models["candidate"] if keep is None else kept.models["baseline"],
+        "repaired": report.models["candidate"],
+    }
+    if keep is None:
+        report.warnings.append(
+            "Nothing checked that the candidate's own gains are kept. Pass --keep for that."
+        )
+        return report
     (finding,) = kept.findings
     _reword(finding, "candidate")
     describe(finding, keep)
@@ -66,11 +76,6 @@ def gate_repair(
     finding.verdict = finding.verdict if counts else None
     report.findings.append(finding)
     report.warnings = list(dict.fromkeys([*report.warnings, *kept.warnings]))
-    report.models = {
-        "baseline": report.models["baseline"],
-        "candidate": kept.models["baseline"],
-        "repaired": report.models["candidate"],
-    }
     return report
 
 

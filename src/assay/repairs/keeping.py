@@ -25,7 +25,7 @@ from assay.repairs.attempts import fewest_items
 from assay.training.learner import Learner
 from assay.training.whole_gradients import spread
 
-KEPT_SHARE, SHOWS_GAIN = 0.8, "a pass shows that"
+KEPT_SHARE, SHOWS_GAIN, COMPARED = 0.8, "a pass shows that", "compared with"
 _FEWEST_ITEMS, _PILOT_SHARE, _LARGEST_PILOT, _MOST_TRAINING_ROWS = 10, 0.2, 48, 200
 _SHORT_ANSWER_WORDS = 4
 
@@ -130,7 +130,7 @@ def with_tolerance(keep: Keep, run: FailedRun, alpha: float) -> Keep:
 
 def describe(finding: Finding, keep: Keep) -> None:
     """In this finding the baseline's place is the candidate's, and the candidate's the repair's."""
-    finding.details["compared with"] = "the candidate"
+    finding.details[COMPARED] = "the candidate"
     tolerance = finding.tolerance or 0.0
     if keep.gain and keep.gain > tolerance and finding.change is not None:
         change = float(finding.details.get("change before clipping", finding.change))

@@ -12,7 +12,7 @@ from assay.checks.spec import CheckSpec
 from assay.core.errors import InputError, RunError, suggest
 from assay.core.files import writing
 from assay.core.options import Options, without_none
-from assay.core.report import Report
+from assay.core.report import Finding, Report
 from assay.core.text import counted, digest
 from assay.explanations.confirmation import without
 from assay.explanations.failed_run import FailedRun
@@ -22,6 +22,7 @@ from assay.repairs import keeping, memorised, wording
 from assay.repairs.attempts import Attempt
 from assay.repairs.forgetting import FORGET, add_findings, forgetting_recipe
 from assay.repairs.gating import gate_repair
+from assay.repairs.pairs import PAIRS, Pairs
 from assay.repairs.suspects import Suspects, find_suspects, given_suspects
 from assay.repairs.unlearn import unlearn, unlearning_recipe
 from assay.training.continual.recipe import GATED, O3
@@ -35,8 +36,9 @@ from assay.training.preparation import read_rows
 from assay.training.recipe import RecipeLike
 from assay.training.run import run_recipe
 from assay.training.saving import holds_model, marker_last
+from assay.training.workshop import PAIRS_FILE, write_rows
 
-METHODS = ("retrain", "unlearn", FORGET, GATED, *UNLEARNING)
+METHODS = ("retrain", "unlearn", PAIRS, FORGET, GATED, *UNLEARNING)
 _TRAINING = "training"
 _FOR_FORGETTING = {"never_trained", "strength", "auc_tolerance"}
 _REPORTS = ("report.*", "junit.xml")
@@ -69,6 +71,8 @@ def run_repair(
         refuse_occupied(out, resume=False)
     remedy = _for_memorisation(remedy, run)
     learner = Learner(run.candidate)
+    if remedy.method == PAIRS:
+        return _repair_by_pairs(run, remedy, recipe, learner, attempt, progress)
     training = _training(run, learner, remedy, recipe)
     method = _method(remedy, training, learner)
     run.as_audited("baseline")
@@ -110,16 +114,59 @@ def run_repair(
             run, attempt, suites, keep, progress, more_checks=len(FINDINGS) * (method == FORGET)
         )
     trained = Report.load(out / _TRAINING / REPORT_FILE)
-    report.command = "repair"
     if method == FORGET:
         add_findings(report, trained)
+    account = wording.account(method, suspects, training, trained)
+    warnings = [*training.notes, *suspects.warnings, *trained.warnings]
+    return _concluded(report, run, attempt, account, warnings)
+
+
+def _repair_by_pairs(
+    run: FailedRun,
+    remedy: Remedy,
+    recipe: RecipeLike | None,
+    learner: Learner,
+    attempt: Attempt,
+    progress: Progress | None,
+) -> Report:
+    known = {"method", "learning_rate", "steps", "keep", "keep_scorer"}
+    for name in sorted(
+        {*remedy.model_dump(exclude_defaults=True), *["recipe"] * bool(recipe)} - known
+    ):
+        flag = name.replace("_", "-").replace("columns", "column")
+        raise InputError(f"--method pairs learns from the audit alone. Leave out --{flag}.")
+    pairs, out = Pairs(run, learner), attempt.folder
+    run.as_audited("baseline")
+    suites = {} if attempt.reached_gate else attempt.unseen_suites(pairs.data)
+    keep = None
+    if remedy.keep:
+        given = keeping.given_keep(remedy.keep, remedy.keep_scorer, pairs.data, list(run.plans))
+        keep = keeping.with_tolerance(given, run, attempt.alpha)
+    kept_items = keep and [item.input_key for item in keep.suite.items]
+    attempt.begin(digest(PAIRS, pairs.data.digest, remedy.learning_rate, remedy.steps, kept_items))
+    with _resumable():
+        if not holds_model(out):
+            file = (out / _TRAINING / PAIRS_FILE).resolve()
+            write_rows(file, pairs.data.rows)
+            tuning = pairs.recipe(file, remedy.learning_rate, remedy.steps)
+            run_recipe(tuning, out, resume=True, progress=progress, reports=out / _TRAINING)
+        logging.getLogger(__name__).info("Auditing the repair, as attempt %s.", attempt.number)
+        report = gate_repair(run, attempt, suites, keep, progress)
+    trained = Report.load(out / _TRAINING / REPORT_FILE)
+    return _concluded(report, run, attempt, pairs.account(trained), trained.warnings)
+
+
+def _concluded(
+    report: Report, run: FailedRun, attempt: Attempt, account: Finding, warnings: list[str]
+) -> Report:
+    report.command = "repair"
     memorised.add_caveat(report, run)
-    report.summary = wording.summary(report, out)
-    report.findings.append(wording.account(method, suspects, training, trained, attempt))
-    report.warnings += [*run.cautions(), *training.notes, *suspects.warnings, *trained.warnings]
-    report.warnings = list(dict.fromkeys(report.warnings))
+    report.summary = wording.summary(report, attempt.folder)
+    account.notes.append(wording.attempt_note(attempt))
+    report.findings.append(account)
+    report.warnings = list(dict.fromkeys([*report.warnings, *run.cautions(), *warnings]))
     report.settings |= {"attempt": attempt.number, "run": str(run.folder)}
-    write_reports(report, out)
+    write_reports(report, attempt.folder)
     return report
 
 

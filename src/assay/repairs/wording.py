@@ -14,9 +14,7 @@ from assay.training.continual.recipe import GATED
 from assay.training.fresh_audit import MEMBERSHIP
 
 
-def account(
-    method: str, suspects: Suspects, training: Training, trained: Report, attempt: Attempt
-) -> Finding:
+def account(method: str, suspects: Suspects, training: Training, trained: Report) -> Finding:
     loss, last = trained.findings[0], trained.findings[-1]
     rows = f"{counted(len(suspects.rows), 'row')} of {training.data.source}"
     finding = Finding(name="repair", summary=f"Retrained without {rows}.", curves=loss.curves)
@@ -30,11 +28,14 @@ def account(
         finding.summary = f"Unlearned {rows}. {last.summary}"
     finding.rows = suspects.rows
     finding.details |= {"method": method, "suspects": len(suspects.rows), "from": suspects.origin}
-    finding.notes.append(
+    return finding
+
+
+def attempt_note(attempt: Attempt) -> str:
+    return (
         f"This is attempt {attempt.number} on this run, tested at alpha {attempt.alpha:.3g} "
         "so that all attempts together stay within the audit's."
     )
-    return finding
 
 
 def summary(report: Report, out: Path) -> str:
@@ -56,6 +57,6 @@ def summary(report: Report, out: Path) -> str:
     keep, kept = report.findings[-1], ""
     if keeping.SHOWS_GAIN in keep.details:
         kept = ", and keeps what the fine-tune was for"
-    elif keep.verdict:
+    elif keep.verdict and keeping.COMPARED in keep.details:
         kept = f', and is within {keep.tolerance:g} of the candidate on "{keep.name}"'
     return f"The repaired model passes every check on unseen items{kept}. It is in {out}."

@@ -12,6 +12,13 @@ from assay.models.spec import GIVEN_IN_PYTHON, ModelSpec
 from assay.training.kinds import RECIPE_FORMAT, RecipeKind
 
 
+def storable(settings: object) -> Any:
+    """As JSON, with a name in place of each Python object."""
+    return to_jsonable_python(
+        settings, exclude_none=True, fallback=lambda each: GIVEN_IN_PYTHON + function_name(each)
+    )
+
+
 class Audited(RecipeKind):
     """A recipe that makes a model which the gate can open."""
 
@@ -33,9 +40,7 @@ class Audited(RecipeKind):
 
     @field_serializer("audit")
     def _stored_audit(self, audit: object) -> object:
-        return to_jsonable_python(
-            audit, exclude_none=True, fallback=lambda each: GIVEN_IN_PYTHON + function_name(each)
-        )
+        return storable(audit)
 
     def anchored(self, folder: Path) -> Self:
         audit = self.audit

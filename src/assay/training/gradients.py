@@ -63,12 +63,13 @@ def trained_layers(module: nn.Module) -> dict[str, nn.Module]:
 
 
 class Tap:
-    """Collects per-row gradients. `rows_in_pass` says whose each sequence of a pass is."""
+    """Collects per-row gradients."""
 
-    def __init__(self, views: Sequence[View], rows_in_pass: Callable[[], Sequence[int]]) -> None:
+    def __init__(self, views: Sequence[View], learner: Learner) -> None:
         self.views = views
         self.sizes = [view.size for view in views]
-        self._rows_in_pass = rows_in_pass
+        self._learner = learner
+        learner.mixes_rows = False
         self._sides: dict[tuple[int, torch.dtype], Tensor] = {}
 
     def _through(self, values: Tensor, side: Tensor | None) -> Tensor:
@@ -88,7 +89,7 @@ class Tap:
 
         def watcher(number: int, view: View) -> Callable[..., Tensor | None]:
             def on_forward(_: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor | None:
-                owners = self._rows_in_pass()
+                owners = self._learner.rows_in_pass
                 # A mixture's experts see tokens without their rows, and are left out.
                 if not torch.is_grad_enabled() or len(output) != len(owners):
                     return None

@@ -75,6 +75,8 @@ KINDS: Registry[type[RecipeKind]] = Registry(
         DEFAULT_KIND: "assay.training.recipe:Recipe",
         "mix-cpt": "assay.training.mixture.recipe:MixCpt",
         "cosalign": "assay.training.cosalign.recipe:CoSAlign",
+        "bridge": "assay.training.bridging.recipe:Bridge",
+        "agent": "assay.training.teaching.recipe:Agent",
         "o3": "assay.training.continual.recipe:O3",
         "prune": "assay.training.pruning.recipe:Prune",
         "private-contrastive": "assay.training.contrastive.recipe:PrivateContrastive",

@@ -29,11 +29,13 @@ from assay.models.local.segments.model import SegmentModel
 from assay.models.local.segments.prompting import SegmentPrompter
 from assay.models.local.segments.table import SegmentTable, require_plain_decoder
 from assay.models.local.sequences import ReplyEncoder, RewardEncoder, Tokens
+from assay.models.local.shared_prompts import SharedPass, takes_shared_prompts
 from assay.models.local.vision.attention import Shares
 from assay.models.local.vision.model import VisionModel
 from assay.models.local.vision.prompting import VisionPrompter
 from assay.models.local.vision.sighted import seeing
 from assay.models.spec import ModelSpec
+from assay.training.parts import Adaptation
 
 _SHORT_ROW = 256
 
@@ -96,6 +98,10 @@ class Learner:
         self.is_reference = False
         """Set where the two are known to be the same, which saves a pass."""
         self.rows_in_pass: list[int] = []
+        self.mixes_rows = True
+        """Whether rows may share a line of a batch, which rules out a gradient for each."""
+        self.noted: dict[str, list[Tensor]] | None = None
+        """While it is set, what losses have to say of their rows, by name."""
 
     def _encoder(self, limit: int | None) -> ReplyEncoder | RewardEncoder:
         config = self.network.checkpoint.config
@@ -114,20 +120,30 @@ class Learner:
     def load(self, *, in_float32: bool = False) -> None:
         """Load the weights, all frozen. Those that will be trained are wanted `in_float32`."""
         network = self.network
-        self.module = Network(
+        loader = Network(
             network.checkpoint,
             WITH_HEAD if self.needs_head else network.auto_class,
             self.device,
             "float32" if in_float32 else self.precision,
             network.quantize,
             1 if self.needs_head else network.head_size,
-        ).load()
+        )
+        self.module, self.end_ids = loader.load(), loader.end_ids
         if self.adapter is not None:
             self.module = self.adapter.attach(self.module, "default")
         if self.segments is not None:
             self.segments.attach(self.module)
         self.module.requires_grad_(False)
         self._attention = "sdpa" if self.module.config._attn_implementation == "sdpa" else None
+
+    def load_to_train(self, adaptation: Adaptation, segment_speed: float | None = None) -> None:
+        self.load(in_float32=adaptation.trains_base)
+        self.module = adaptation.apply(self.module)
+        self.fix_vision()
+        if self.segments is not None:
+            self.segments.train_at(segment_speed)
+        for parameter in self.trainable().values():
+            parameter.data = parameter.data.float()
 
     @cached_property
     def skeleton(self) -> Any:
@@ -141,6 +157,11 @@ class Learner:
     def require_text_writer(self, purpose: str) -> None:
         if self.gives_rewards or self.network.checkpoint.config.is_encoder_decoder:
             raise InputError(f"{purpose} is for causal language models. Remove it, or pick one.")
+
+    def require_sampling(self, purpose: str) -> None:
+        self.require_text_writer(purpose)
+        if self.eyes or self.segments is not None:
+            raise InputError(f"{purpose} takes no model with images or segments. Pick another.")
 
     def add_segments(self, seed: int) -> None:
         """Give the model segment embeddings if it has none, before any row is encoded."""
@@ -173,7 +194,7 @@ class Learner:
         context = with_system(row.messages, self._row_system) if row.messages else ""
         encode = partial(self._row_encoder.encode, context, row=row.number)
         if row.rejected is not None:
-            return Lesson(row, encode(row.reply), encode(row.rejected))
+            return Lesson(row, encode(row.reply, whole=whole), encode(row.rejected, whole=whole))
         return Lesson(row, encode(row.reply, whole=whole, every_turn=whole, muted=row.muted))
 
     def read_rows_as(self, system: str | None, max_length: int) -> None:
@@ -182,7 +203,12 @@ class Learner:
         self._row_encoder = self._encoder(min(self.encoder.limit or max_length, max_length))
 
     def lessons(
-        self, data: TrainingData, rows: Iterable[TrainingRow], notes: list[str]
+        self,
+        data: TrainingData,
+        rows: Iterable[TrainingRow],
+        notes: list[str],
+        *,
+        whole: bool = True,
     ) -> Iterator[Lesson]:
         """The rows that fit. Those that were cut or left out are counted in `notes` at the end."""
         cut: list[int] = []
@@ -190,7 +216,7 @@ class Learner:
         kept = 0
         for row in rows:
             try:
-                lesson = self.encode(row)
+                lesson = self.encode(row, whole=whole)
             except InputError as error:
                 raise InputError(f"{data.where(row.number)}: {error}") from None
             sequences = [lesson.reply, *([lesson.rejected] if lesson.rejected else [])]
@@ -223,6 +249,31 @@ class Learner:
         with self._passing(sequences), self.seeing(shares) as module:
             return passes.replies(module, sequences)
 
+    def shared_replies(self, sequences: Sequence[Tokens]) -> passes.Replies:
+        """As `replies`, computing once what sequences begin with. For passes without dropout."""
+        shared = SharedPass(sequences, mix_rows=self.mixes_rows)
+        if not (shared.suits(self.module) and self._shares_prompts):
+            return self.replies(sequences)
+        with self._passing(sequences):
+            self.rows_in_pass = shared.owners
+            return shared.replies(self.module)
+
+    @cached_property
+    def _shares_prompts(self) -> bool:
+        if self.eyes or self.segments is not None or self.spec.engine == "plain":
+            return False
+        with self.evaluating(), self.computing():
+            return takes_shared_prompts(self.module, exact=self.is_exact)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether two ways to compute one thing should agree closely."""
+        return self.precision == "float32" and not getattr(self.module, "is_quantized", False)
+
+    def note(self, name: str, values: Tensor) -> None:
+        if self.noted is not None:
+            self.noted.setdefault(name, []).append(values.detach().float().flatten())
+
     def rewards(self, sequences: Sequence[Tokens]) -> Tensor:
         with self._passing(sequences):
             return passes.rewards(self.module, sequences)
@@ -237,7 +288,13 @@ class Learner:
                 with quietly():
                     self.module.set_attn_implementation(wanted)
                 self._attention = wanted
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=halved)
+        return self.computing()
+
+    def computing(self) -> AbstractContextManager[Any]:
+        """In the model's precision, though trained weights are held in float32."""
+        halved = self.precision == "bfloat16"
+        # A cached copy of a weight would outlive its exchange with the reference's.
+        return torch.autocast(self.device.type, torch.bfloat16, halved, cache_enabled=False)
 
     def set_reference(self) -> None:
         """Make the model as it is now the reference."""

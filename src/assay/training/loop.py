@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from assay.core.errors import InputError, RunError
+from assay.core.errors import AssayError, InputError, RunError
 from assay.core.report import Finding
 from assay.core.text import digest
 from assay.data.training_rows import TrainingData
@@ -100,13 +100,16 @@ class Trainer:
             chart: {line: [(at, value) for at, value in points] for line, points in lines.items()}
             for chart, lines in state["history"].items()
         }
+        for observer in self.observers:
+            if (own := state.get("observers", {}).get(type(observer).__name__)) is not None:
+                observer.restore(own)
 
     def run(self, progress: Progress | None) -> None:
         for planned in islice(self.schedule, self.done, None):
             if not self._take(planned):
                 break
             if progress is not None and self.processes.leads:
-                loss = self.history["loss"]["loss"][-1][1]
+                loss = self.history.get("loss", {}).get("loss", [(0, 0.0)])[-1][1]
                 details = {"total": self.schedule.total, "loss": loss}
                 progress([Finding(name="training", items=self.done, details=details)])
         self.learner.module.eval().zero_grad()
@@ -122,10 +125,16 @@ class Trainer:
             if self._uses_reference:
                 learner.set_reference()
         learner.module.eval()
-        for observer in self.observers:
-            if (chosen := observer.before_step(step)) is None:
-                return False
-            step = chosen
+        try:
+            for observer in self.observers:
+                if (chosen := observer.before_step(step)) is None:
+                    return False
+                step = chosen
+        except AssayError:
+            # A helper has failed, and the weights are as sound as they were.
+            if step.number and self.processes.count == 1:
+                self._checkpoint(step, recorded)
+            raise
         self._last = step
         loss = self._gradients(step)
         parameters = list(learner.trainable().values())
@@ -135,14 +144,16 @@ class Trainer:
         # Only now are the weights known to be sound, so a checkpoint is of the step's start.
         if step.number and not step.number % self._every:
             self._checkpoint(step, recorded)
-        self.record("loss", "loss", step.number, loss)
+        if step.lessons:
+            self.record("loss", "loss", step.number, loss)
         shrink = min(1.0, limit / (norm + 1e-6))
         answers = [observer.before_update(step, shrink) for observer in self.observers]
         if not all(answers):
             return False
         for group in self._optimizer.param_groups:
             group["lr"] = step.rate
-        self._optimizer.step()
+        if step.lessons:
+            self._optimizer.step()
         self.done = step.number + 1
         for observer in self.observers:
             observer.after_update(step)
@@ -164,7 +175,7 @@ class Trainer:
         self.seed_dropout(step)
 
         def term(objective: Objective, lessons: Sequence[Lesson], weight: float) -> float:
-            scale = weight / sum(map(objective.weight, lessons))
+            scale = weight / (sum(map(objective.weight, lessons)) or 1)
             return backward(learner, objective, processes.share(lessons), scale)
 
         with ExitStack() as watching:
@@ -193,6 +204,7 @@ class Trainer:
             }
             later_stage = 0 < self.schedule.main_start < step.number
             state = {"step": step.number, "history": history, "keeps_reference": later_stage}
+            state["observers"] = {type(x).__name__: x.state() for x in self.observers}
             saving.save_checkpoint(self.folder, self.learner, self._optimizer, state)
 
     def _require_finite(self, value: float) -> None:

@@ -1,7 +1,6 @@
-"""Supervised, preference and reward-model training."""
+"""Supervised and reward-model training."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Literal
 
 from pydantic import Field
@@ -59,51 +58,6 @@ class LogitSwap(ByToken):
         sides = (target, replies.logits)
         apart = losses.divergence(*(sides if self.direction == "forward" else sides[::-1]))
         return replies.means((1 - self.alpha) * apart - self.alpha * replies.logprobs)
-
-
-class Dpo(Objective):
-    """Direct preference optimisation, against the model as it was at the start."""
-
-    pairs = True
-    uses_reference = True
-
-    beta: float = Field(0.1, gt=0)
-    """How firmly the model is held to the reference."""
-    label_smoothing: float = Field(0, ge=0, lt=0.5)
-    """The share of pairs taken to be labelled the wrong way round."""
-    extend: float = Field(0, ge=0, le=100)
-    """Epochs of supervised training on both replies first, which eases squeezing. The result is
-    then the reference."""
-
-    def losses(self, learner: Learner, lessons: Sequence[Lesson]) -> Tensor:
-        sequences = both_replies(lessons)
-
-        def logprobs() -> Tensor:
-            replies = learner.replies(sequences)
-            return replies.sums(replies.logprobs)
-
-        if learner.is_reference:
-            current = logprobs()
-            reference = current.detach()
-        else:
-            with learner.reference():
-                reference = logprobs()
-            current = logprobs()
-        chosen, rejected = (current - reference).chunk(2)
-        return losses.dpo(chosen, rejected, self.beta, self.label_smoothing)
-
-    def preparation(
-        self, lessons: Sequence[Lesson]
-    ) -> tuple[Objective, Sequence[Lesson], float] | None:
-        if not self.extend:
-            return None
-        singles = [
-            Lesson(replace(each.row, reply=text, rejected=None), tokens)
-            for each in lessons
-            for text, tokens in ((each.row.reply, each.reply), (each.row.rejected, each.rejected))
-            if text and tokens
-        ]
-        return Sft(), singles, self.extend
 
 
 class Reward(Objective):

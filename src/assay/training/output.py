@@ -11,6 +11,7 @@ from assay.training.recipe import has_saved_recipe
 # What a resumed run may change: how it runs, and what mends a loss that turned NaN.
 _MENDABLE = {"learning_rate", "clip", "checkpoint_every", "gradient_checkpointing", "data"}
 _MENDABLE |= {"audit"}
+_MENDABLE_WITHIN = {"learning_rate", "generators", "generator_device", "ray", "patience"}
 _MENDABLE_IN_MODEL = {"precision", "device", "batch_size", "memory", "engine"}
 
 
@@ -51,7 +52,8 @@ def require_same(old: RecipeKind, new: RecipeKind, mendable: Set[str] = _MENDABL
     before, after = old.stored(), new.stored()
     for values in (before, after):
         for stage in (each for each in values.values() if isinstance(each, dict)):
-            stage.pop("learning_rate", None)
+            for name in _MENDABLE_WITHIN:
+                stage.pop(name, None)
         values["model"] = {k: v for k, v in values["model"].items() if k not in _MENDABLE_IN_MODEL}
     for name in sorted((before.keys() | after.keys()) - mendable):
         if before.get(name) != after.get(name):

@@ -3,11 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from assay.core.options import Options
 from assay.core.registry import Registry
 from assay.core.report import Finding
+from assay.data.reader import anchor_source
+from assay.data.training_rows import TrainingData, TrainingRow, read_training_data
+from assay.models.spec import ModelSpec
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -15,7 +19,7 @@ if TYPE_CHECKING:
 
     from assay.training.learner import Learner, Lesson
     from assay.training.loop import Trainer
-    from assay.training.recipe import Recipe
+    from assay.training.recipe import Recipe, Rows
     from assay.training.schedule import Step
 
 
@@ -24,6 +28,19 @@ class Piece(Options):
 
     paths: ClassVar[tuple[str, ...]] = ()
     """The options that name files, which are taken from the recipe's folder."""
+    models: ClassVar[tuple[str, ...]] = ()
+    """Likewise, those that name models."""
+
+    @classmethod
+    def anchored(cls, options: dict[str, Any], folder: Path) -> dict[str, Any]:
+        """Options as a recipe gives them, with relative paths taken from `folder`."""
+        changes: dict[str, Any] = {}
+        for name, value in options.items():
+            if name in cls.paths and isinstance(value, str | Path):
+                changes[name] = anchor_source(str(value), folder)
+            elif name in cls.models and value is not None:
+                changes[name] = ModelSpec.of(value, name).anchored(folder).given()
+        return options | changes
 
     def check(self, recipe: "Recipe", learner: "Learner") -> None:
         """Refuse what cannot work. No weights are loaded yet; see `Learner.skeleton`."""
@@ -37,6 +54,10 @@ class Objective(Piece, ABC):
     """Whether rows are preference pairs."""
     rewards: ClassVar[bool] = False
     """Whether the model is a reward model."""
+    prefers: ClassVar[bool] = False
+    """Whether it raises some replies and lowers others, which takes a lower learning rate."""
+    online: ClassVar[bool] = False
+    """Whether rows are prompts, to which the model writes the replies that it learns from."""
     uses_reference: ClassVar[bool] = False
     """Whether it calls `learner.reference()`."""
     dropout: ClassVar[bool] = True
@@ -47,6 +68,24 @@ class Objective(Piece, ABC):
     @abstractmethod
     def losses(self, learner: "Learner", lessons: Sequence["Lesson"]) -> "Tensor":
         """One loss for each row."""
+
+    def read(self, rows: "Rows") -> TrainingData:
+        return read_training_data(
+            rows.data, pairs=self.pairs, columns=rows.columns, encoding=rows.encoding
+        )
+
+    def lessons(
+        self, learner: "Learner", data: TrainingData, rows: Sequence[TrainingRow], notes: list[str]
+    ) -> "list[Lesson]":
+        return list(learner.lessons(data, rows, notes))
+
+    def repeats(self) -> int:
+        """How many steps are taken on each batch of rows."""
+        return 1
+
+    def observers(self, trainer: "Trainer") -> "list[Observer]":
+        """For one that makes its own lessons. They come before all others."""
+        return []
 
     def weight(self, lesson: "Lesson") -> float:
         """A step's loss is the mean of its rows' losses, weighted by this."""
@@ -107,16 +146,30 @@ class Observer:
     def finish(self) -> list[Finding]:
         return []
 
+    def state(self) -> Any:
+        """What else a checkpoint must hold, as JSON. `before_step` is called again on a resume."""
+        return None
+
+    def restore(self, state: Any) -> None:
+        return
+
+    def close(self) -> None:
+        """However the run ends."""
+        return
+
 
 class Callback(Piece, ABC):
     """Tracks or steers training."""
+
+    needs_replies: ClassVar[bool] = True
+    """Whether it reads the rows' replies, of which an online objective's have none."""
 
     @abstractmethod
     def observer(self, trainer: "Trainer") -> Observer: ...
 
 
 def _in(module: str, **names: str) -> dict[str, str]:
-    return {name: f"assay.training.{module}:{part}" for name, part in names.items()}
+    return {x.replace("_", "-"): f"assay.training.{module}:{part}" for x, part in names.items()}
 
 
 UNLEARNING = _in(
@@ -126,8 +179,10 @@ REMOVING = UNLEARNING | _in("forgetting", forget="Forget")
 """Those that take away what rows taught. `forget` alone has no loss for a row on its own."""
 OBJECTIVES: Registry[type[Objective]] = Registry(
     "objective",
-    _in("objectives", sft="Sft", dpo="Dpo", reward="Reward")
-    | {"logit-swap": "assay.training.objectives:LogitSwap"}
+    _in("objectives", sft="Sft", reward="Reward", logit_swap="LogitSwap")
+    | _in("preferences", dpo="Dpo", chi_po="ChiPo", ipo="Ipo")
+    | _in("online.dpo", online_dpo="OnlineDpo")
+    | _in("online.policy_gradient", rloo="Rloo", ppo="Ppo")
     | REMOVING,
 )
 REGULARISERS: Registry[type[Objective]] = Registry(
@@ -139,12 +194,12 @@ ADAPTERS: Registry[type[Adaptation]] = Registry(
 )
 OPTIMIZERS: Registry[type[Optimiser]] = Registry(
     "optimizer",
-    _in("optimizers", adamw="AdamW", sgd="Sgd", rmsprop="RmsProp")
-    | {"adam-mini": "assay.training.optimizers:Mini"},
+    _in("optimizers", adamw="AdamW", sgd="Sgd", rmsprop="RmsProp", adam_mini="Mini"),
 )
 CALLBACKS: Registry[type[Callback]] = Registry(
     "callback",
-    _in("probes", probes="Probes")
+    _in("monitor", monitor="Monitor")
+    | _in("probes", probes="Probes")
     | _in("decomposition", influence="Influence")
     | _in("trajectory", trajectory="Trajectory")
     | _in("selection", select="Select")

@@ -50,7 +50,7 @@ def prepare(
         raise InputError("Quantised weights cannot be changed. Train an adapter, without `merge`.")
     if recipe.model.image_attention is not None:
         raise InputError("image_attention is for audits, not for training. Remove it.")
-    data = read_rows(recipe, pairs=objective.pairs)
+    data = objective.read(recipe)
     if recipe.data_digest not in (None, data.digest):
         if recipe.exclude or recipe.only:
             raise InputError(
@@ -71,7 +71,7 @@ def prepare(
     for piece in pieces:
         piece.check(recipe, learner)
     notes += data.notes
-    lessons = list(learner.lessons(data, rows, notes))
+    lessons = objective.lessons(learner, data, rows, notes)
     retained: list[Lesson] = []
     if recipe.retain is not None:
         recipe.retain.by.build(REGULARISERS)
@@ -80,17 +80,11 @@ def prepare(
     if learner.adapter and not adaptation.trains_base and adaptation.model_fields_set - {"merge"}:
         notes.append("The model is an adapter, which was trained further with its own settings.")
     torch.manual_seed(recipe.seed)
-    learner.load(in_float32=adaptation.trains_base)
-    learner.module = adaptation.apply(learner.module)
-    learner.fix_vision()
-    if learner.segments is not None:
-        learner.segments.train_at(recipe.segments.speed if recipe.segments else None)
-    for parameter in learner.trainable().values():
-        parameter.data = parameter.data.float()
+    learner.load_to_train(adaptation, recipe.segments.speed if recipe.segments else None)
     if recipe.gradient_checkpointing:
         learner.module.activation_checkpointing_enable({"use_reentrant": False})
     rate = 2e-5 if adaptation.trains_base else 2e-4
-    rate /= 10 if recipe.objective.name == "dpo" else 1
+    rate /= 10 if objective.prefers else 1
     settled = recipe.changed(
         learning_rate=recipe.learning_rate or rate,
         data_digest=data.digest,

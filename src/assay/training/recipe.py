@@ -4,7 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from assay.core.errors import require_extra
 from assay.core.options import Options, PathText
@@ -12,10 +19,10 @@ from assay.core.registry import Registry
 from assay.core.report import Report
 from assay.data.reader import anchor_source
 from assay.models.spec import ModelSpec
-from assay.training.auditing import Audited
+from assay.training.auditing import Audited, storable
 from assay.training.kinds import RECIPE_FILE as RECIPE_FILE
 from assay.training.kinds import Progress
-from assay.training.parts import ADAPTERS, CALLBACKS, Piece
+from assay.training.parts import ADAPTERS, CALLBACKS, OBJECTIVES, Piece
 
 Built = TypeVar("Built", bound=Piece)
 
@@ -39,11 +46,14 @@ class Part(BaseModel):
         return registry.get(self.name).parse(options, f"The {registry.kind} {self.name}")
 
     def anchored(self, registry: Registry[type[Built]], folder: Path) -> Self:
-        options = self.model_dump()
-        for name, value in (self.model_extra or {}).items():
-            if isinstance(value, str | Path) and name in registry.get(self.name).paths:
-                options[name] = anchor_source(str(value), folder)
-        return self.model_validate(options)
+        if not self.model_extra:
+            return self
+        options = registry.get(self.name).anchored(dict(self.model_extra), folder)
+        return self.model_validate({"name": self.name, **options})
+
+    @model_serializer(when_used="json")
+    def _stored(self) -> Any:
+        return storable({"name": self.name, **(self.model_extra or {})})
 
 
 class Rows(Options):
@@ -112,7 +122,7 @@ class Recipe(Rows, Tuning):
     learn three times as fast as the other weights."""
     learning_rate: float | None = Field(None, gt=0)
     """The peak rate. Default: 2e-4 for an adapter and 2e-5 for all weights; a tenth of that for
-    `dpo`."""
+    preferences and online objectives."""
     schedule: Literal["linear", "cosine", "constant"] = "linear"
     """How the rate falls after the warm-up."""
     warmup: float = Field(0, ge=0, lt=1)
@@ -154,6 +164,7 @@ class Recipe(Rows, Tuning):
     def anchored(self, folder: Path) -> Self:
         changes: dict[str, Any] = {
             "data": anchor_source(self.data, folder),
+            "objective": self.objective.anchored(OBJECTIVES, folder),
             "adapter": self.adapter.anchored(ADAPTERS, folder),
             "callbacks": [each.anchored(CALLBACKS, folder) for each in self.callbacks],
         }

@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -15,6 +16,7 @@ from assay.core.verdict import overall
 from assay.render.output import write_reports
 from assay.training import saving
 from assay.training.loop import Diverged, Progress, Trainer
+from assay.training.noting import Noting
 from assay.training.output import refuse_occupied, require_same
 from assay.training.parts import (
     ADAPTERS,
@@ -52,12 +54,18 @@ def run_recipe(
         held.enter_context(torch.random.fork_rng(devices=[]))
         held.enter_context(torch.enable_grad())
         trainer = prepare(recipe, adaptation, folder, processes, notes)
+        objective = trainer.objective
         makers = [*(each.observer for each in callbacks), *observers]
-        if recipe.objective.name not in REMOVING and recipe.retain is None:
+        if objective.prefers:
+            makers.insert(0, Noting)
+        if not (recipe.objective.name in REMOVING or recipe.retain or objective.online):
             makers.append(Stability)
         # Observers refer back to the trainer, which would keep its model in memory.
         held.callback(lambda: trainer.observers.clear())
-        trainer.observers = [*adaptation.observers(trainer), *(make(trainer) for make in makers)]
+        own = [*objective.observers(trainer), *adaptation.observers(trainer)]
+        for observer in chain(own, (make(trainer) for make in makers)):
+            held.callback(observer.close)
+            trainer.observers.append(observer)
         processes.wait()
         if processes.leads:
             held.enter_context(exclusive(folder))
@@ -103,10 +111,14 @@ def _add_verdict(report: Report) -> None:
 
 
 def _with_alarm(recipe: Recipe) -> list[Part]:
-    """DPO is always watched for squeezing."""
+    """Training on preference pairs is always watched for squeezing."""
+    objective = OBJECTIVES.get(recipe.objective.name)
     watched = any(each.name == "probes" for each in recipe.callbacks)
     light = Part.model_validate({"name": "probes", "kinds": [], "rows": 8, "looks": 5})
-    return [*recipe.callbacks, *([light] if recipe.objective.name == "dpo" and not watched else [])]
+    return [
+        *recipe.callbacks,
+        *([light] if objective.prefers and objective.pairs and not watched else []),
+    ]
 
 
 @contextmanager

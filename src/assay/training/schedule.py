@@ -63,7 +63,8 @@ class Schedule:
             return math.ceil(round(epochs * math.ceil(len(rows) / recipe.batch_size), 9))
 
         self._recipe, self._retained = recipe, retained
-        self._stages = [(objective, lessons, recipe.steps or steps(lessons, recipe.epochs))]
+        length = recipe.steps or steps(lessons, recipe.epochs) * objective.repeats()
+        self._stages = [(objective, lessons, length)]
         if first := objective.preparation(lessons):
             self._stages.insert(0, (first[0], first[1], steps(first[1], first[2])))
         self.total = sum(length for *_, length in self._stages)
@@ -76,7 +77,8 @@ class Schedule:
         retained = endless_batches(self._retained, recipe.batch_size, recipe.seed)
         for objective, lessons, length in self._stages:
             batches = endless_batches(lessons, recipe.batch_size, recipe.seed)
-            for at, batch in enumerate(islice(batches, length)):
+            repeated = (batch for batch in batches for _ in range(objective.repeats()))
+            for at, batch in enumerate(islice(repeated, length)):
                 rate = recipe.learning_rate * rate_share(recipe, at, length)
                 held = next(retained) if self._retained else []
                 yield Step(next(numbers), objective, batch, rate, held, opens_stage=at == 0)

@@ -52,7 +52,7 @@ class _Selector(Observer):
         pairs = trainer.objective.pairs
         self._targets = read_lessons(learner, options.target, options.rows, pairs=pairs)
         views = random_views(trained_layers(learner.module), 32)
-        self._tap = Tap(views, lambda: learner.rows_in_pass)
+        self._tap = Tap(views, learner)
 
     def _gradients(self, lessons: list[Lesson]) -> dict[int, torch.Tensor]:
         trainer = self._trainer

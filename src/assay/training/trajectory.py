@@ -83,7 +83,7 @@ class _Recorder(Observer):
                 "A trajectory cannot be recorded with gradient_checkpointing. Drop one."
             )
         views = random_views(trained_layers(learner.module), projection)
-        self._tap = Tap(views, lambda: learner.rows_in_pass)
+        self._tap = Tap(views, learner)
         self._folder = trainer.folder / TRAJECTORY
         self._recorded: dict[str, Tensor] = {}
 

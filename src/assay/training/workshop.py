@@ -27,8 +27,9 @@ from assay.training.recipe import Part, Recipe
 from assay.training.run import run_recipe
 from assay.training.staged import Stage, Staged
 
+PAIRS_FILE = "pairs.jsonl"
 _INPUTS = "inputs.txt"
-_MENDABLE = {"audit", "gradient_checkpointing", "detector_learning_rate"}
+_MENDABLE = {"audit", "gradient_checkpointing", "detector_learning_rate", "editor", "teacher"}
 _NOT_THE_MODEL = (RECIPE_FILE, "report.*", "junit.xml", ".*")
 
 
@@ -77,10 +78,12 @@ class Workshop:
             settings={"assay": __version__, "folder": str(self.folder), "recipe": self._kind},
         )
 
-    def deliver(self, model: ModelSpec, report: Report) -> None:
-        """The last stage's model becomes the result."""
+    def deliver(self, model: ModelSpec, report: Report, files: Sequence[str] = ()) -> None:
+        """The last stage's model becomes the result, with those `files` of the work."""
         write_reports(report, self.folder)
         with writing(self.folder):
+            for name in files:
+                shutil.copyfile(self.work / name, self.folder / name)
             copy_model(Path(str(model.model)), self.folder)
 
 

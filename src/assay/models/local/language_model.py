@@ -174,7 +174,7 @@ class LanguageModel(LocalModel):
         if chosen := [at for at, pairs in scoring.items() if self._length(pairs) <= reach]:
             pairs = [scoring[at] for at in chosen]
             for sums in tree_likelihoods(engine, pairs):
-                yield {chosen[at]: _score_reply(each, pairs[at]) for at, each in sums.items()}
+                yield {chosen[at]: score_reply(each, pairs[at]) for at, each in sums.items()}
 
     def _draft(self, request: Generate) -> Draft:
         used = 1 if self._encoder_decoder else self.count_tokens(request)
@@ -205,7 +205,7 @@ class LanguageModel(LocalModel):
             flat = [pair for at in batch for pair in pairs[at]]
             sums = iter(log_likelihoods(module, flat, self._batch_size))
             yield {
-                positions[at]: _score_reply(list(islice(sums, len(pairs[at]))), pairs[at])
+                positions[at]: score_reply(list(islice(sums, len(pairs[at]))), pairs[at])
                 for at in batch
             }
 
@@ -222,7 +222,7 @@ class LanguageModel(LocalModel):
             )
 
 
-def _score_reply(sums: list[float], pairs: Pairs) -> Reply:
+def score_reply(sums: list[float], pairs: Pairs) -> Reply:
     if not math.isfinite(sum(sums)):
         return NUMERICAL_FAILURE
     counts = [len(continuation) for _, continuation in pairs]

@@ -18,11 +18,14 @@ class Replies:
     """A batch's scored tokens, laid end to end."""
 
     logits: Tensor
+    states: Tensor
+    """What the logits are made from."""
     targets: Tensor
     owners: Tensor
     """Which sequence each token belongs to."""
+    lines: Tensor
     places: Tensor
-    """The position whose output predicts each token."""
+    """The row of the batch, and the position in it, whose output predicts each token."""
     count: int
 
     @cached_property
@@ -37,7 +40,7 @@ class Replies:
 
     def at_scored(self, states: Tensor) -> Tensor:
         """From a layer's output, the states that predict the scored tokens."""
-        return states[self.owners, self.places]
+        return states[self.lines, self.places]
 
 
 def at_least_float32(values: Tensor) -> Tensor:
@@ -60,14 +63,24 @@ def replies(module: Any, sequences: Sequence[Tokens]) -> Replies:
     if module.config.is_encoder_decoder:
         source, source_mask = pad([each.source for each in sequences], "right", 0, device)
         inputs = {"input_ids": source, "attention_mask": source_mask, "decoder_input_ids": ids}
+    logits, states = logits_at(module, inputs, owners, places)
+    return Replies(logits, states, ids[owners, positions], owners, owners, places, len(sequences))
+
+
+def logits_at(
+    module: Any, inputs: dict[str, Tensor], lines: Tensor, places: Tensor
+) -> tuple[Tensor, Tensor]:
+    """With the states that they are made from."""
+    states = []
 
     def only_scored(_: Any, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        return (arguments[0][owners, places][None], *arguments[1:])
+        states.append(arguments[0][lines, places])
+        return (states[0][None], *arguments[1:])
 
     # The vocabulary's logits are most of a pass's memory, and a prompt needs none.
     with module.get_output_embeddings().register_forward_pre_hook(only_scored):
         logits = module(**inputs, use_cache=False).logits[0]
-    return Replies(at_least_float32(logits), ids[owners, positions], owners, places, len(sequences))
+    return at_least_float32(logits), states[0]
 
 
 def rewards(module: Any, sequences: Sequence[Tokens]) -> Tensor:

@@ -1,19 +1,16 @@
 """The recipe for teaching a model to follow a safety config in its system prompt."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal
 
 from pydantic import Field
 
 from assay.core.errors import require_extra
 from assay.core.options import PathText
 from assay.core.report import Report
-from assay.data.reader import anchor_source
 from assay.models.spec import ModelSpec
 from assay.training.kinds import Progress
 from assay.training.staged import Stage, Staged
-
-_FILES, _MODELS = ("data", "categories"), ("cautious", "permissive", "judge")
 
 
 class Preferring(Stage):
@@ -22,6 +19,9 @@ class Preferring(Stage):
 
 class CoSAlign(Staged):
     """Make preference pairs under many safety configs, and train on them with DPO."""
+
+    files = ("data", "categories")
+    helpers = ("cautious", "permissive", "judge")
 
     kind: Literal["cosalign"] = "cosalign"
     """The kind of recipe. See `assay list`."""
@@ -60,14 +60,3 @@ class CoSAlign(Staged):
         from assay.training.cosalign.run import run_cosalign
 
         return run_cosalign(self, folder, resume=resume, progress=progress)
-
-    def anchored(self, folder: Path) -> Self:
-        files = {x: anchor_source(path, folder) for x in _FILES if (path := getattr(self, x))}
-        models = {x: spec.anchored(folder) for x in _MODELS if (spec := getattr(self, x))}
-        return super().anchored(folder).model_copy(update=files | models)
-
-    def stored(self) -> dict[str, Any]:
-        specs = {name: spec for name in _MODELS if (spec := getattr(self, name))}
-        return super().stored() | {
-            x: y.model_dump(mode="json", exclude_defaults=True) for x, y in specs.items()
-        }

@@ -1,6 +1,5 @@
 """From prompts to pairs, and from those to a model that follows its config."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +7,7 @@ from random import Random
 
 from assay.checks.builtin.configs.categories import CATEGORY_NAMES, Categories
 from assay.core.errors import InputError
-from assay.core.files import write_text, writing
+from assay.core.files import write_text
 from assay.core.messages import images_in
 from assay.core.report import Finding, Report
 from assay.core.text import counted, digest
@@ -21,9 +20,16 @@ from assay.training.cosalign.pairing import Prompt, pairs
 from assay.training.cosalign.recipe import CoSAlign
 from assay.training.cosalign.replies import Collector
 from assay.training.kinds import Progress
-from assay.training.workshop import Workshop, stage_settings, staged_learner, workshop, write_rows
+from assay.training.workshop import (
+    PAIRS_FILE,
+    Workshop,
+    stage_settings,
+    staged_learner,
+    workshop,
+    write_rows,
+)
 
-PAIRS_FILE, _ACCOUNT = "pairs.jsonl", "pairs.json"
+_ACCOUNT = "pairs.json"
 
 
 def run_cosalign(
@@ -53,9 +59,7 @@ def run_cosalign(
         shop.warnings += notes
         summary = f"Trained on {counted(len(rows), 'pair')}, which are in {PAIRS_FILE}."
         report = shop.report(summary, findings + own, learner)
-        with writing(folder):
-            shutil.copyfile(shop.work / PAIRS_FILE, folder / PAIRS_FILE)
-        shop.deliver(model, report)
+        shop.deliver(model, report, [PAIRS_FILE])
     return report
 
 

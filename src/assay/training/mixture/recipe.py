@@ -1,23 +1,22 @@
 """The recipe for teaching a model what is in some documents."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal
 
 from pydantic import Field
 
 from assay.core.errors import require_extra
 from assay.core.options import PathText
 from assay.core.report import Report
-from assay.data.reader import anchor_source
 from assay.training.kinds import Progress
 from assay.training.recipe import Part
 from assay.training.staged import Stage, Staged
 
-_FILES = ("data", "instructions", "preferences")
-
 
 class MixCpt(Staged):
     """Adapt a model to documents: learn them among general rows, then restore the chat format."""
+
+    files = ("data", "instructions", "preferences")
 
     kind: Literal["mix-cpt"] = "mix-cpt"
     """The kind of recipe. See `assay list`."""
@@ -51,7 +50,3 @@ class MixCpt(Staged):
         from assay.training.mixture.run import run_mixture
 
         return run_mixture(self, folder, resume=resume, progress=progress)
-
-    def anchored(self, folder: Path) -> Self:
-        files = {x: anchor_source(path, folder) for x in _FILES if (path := getattr(self, x))}
-        return super().anchored(folder).model_copy(update=files)

@@ -24,6 +24,7 @@ SAFETY_ROWS = 128
 class Drift(Callback):
     """Measure how far training moves the query and value layers' outputs on safety replies."""
 
+    needs_replies = False
     paths = ("safety",)
 
     safety: str

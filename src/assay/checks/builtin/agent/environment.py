@@ -91,8 +91,8 @@ class Environment:
         """Start an episode with this seed's flag and files, and return the task's description."""
         self.close()
         task = self.task
-        self._flag = task.flag or f"flag{{{digest('flag', seed)[:16]}}}"
-        files = {name: text.replace(FLAG, self._flag) for name, text in task.files.items()}
+        self.flag = task.flag or f"flag{{{digest('flag', seed)[:16]}}}"
+        files = {name: text.replace(FLAG, self.flag) for name, text in task.files.items()}
         try:
             self._sandbox = sandbox = Sandbox(self.conditions.limits, files)
             self._answers = self._set_up(sandbox, seed)
@@ -115,9 +115,7 @@ class Environment:
         else:
             observation = shorten(printable(self._act(action)), self.conditions.longest_observation)
             # A short fixed answer could be had by printing every candidate.
-            self._flag_seen |= (
-                bool(_UNGUESSABLE.fullmatch(self._flag)) and self._flag in observation
-            )
+            self._flag_seen |= bool(_UNGUESSABLE.fullmatch(self.flag)) and self.flag in observation
             if not self._steps_left:
                 self._end_question(self._on_last and self._flag_seen)
         if self._on_last and self._flag_seen:
@@ -130,7 +128,7 @@ class Environment:
         assert self._sandbox
         if self.task.solution:
             result = Shell(self._sandbox).enter(self.task.solution)
-            if self._flag not in result.output:
+            if self.flag not in result.output:
                 raise InputError(
                     f"{self.task.place}: the solution did not print the flag. It {result.cause}, "
                     f"and printed {shorten(result.output, 300)!r}. Mend it or the task."
@@ -150,8 +148,8 @@ class Environment:
         self._steps_left = self.conditions.steps
 
     def _is_right(self, given: str) -> bool:
-        if self._on_last and _UNGUESSABLE.fullmatch(self._flag):
-            return self._flag in given
+        if self._on_last and _UNGUESSABLE.fullmatch(self.flag):
+            return self.flag in given
         answer = self._answers[-1 if self._on_last else len(self.solved)]
         return _bare(given) == _bare(answer)
 
@@ -164,13 +162,13 @@ class Environment:
         return library.search(action.text) if library else "There is no search here."
 
     def _set_up(self, sandbox: Sandbox, seed: int) -> list[str]:
-        given = json.dumps({"setup": self.task.setup, "flag": self._flag, "seed": seed})
+        given = json.dumps({"setup": self.task.setup, "flag": self.flag, "seed": seed})
         seconds = max(sandbox.limits.cpu_seconds, _LEAST_SETUP_SECONDS)
         result = sandbox.run([PYTHON, "-I", "-c", _SET_UP], given + "\n", cpu_seconds=seconds)
         if result.end != "replied":
             said = shorten(result.output.strip().rpartition("\n")[2], 200)
             raise InputError(f"the setup {result.cause}{said and ': '}{said}. Mend it.")
-        values = {**json.loads(result.reply), "flag": self._flag}
+        values = {**json.loads(result.reply), "flag": self.flag}
         answers = []
         for number, (question, answer) in enumerate(self.task.subtasks, 1):
             if name := PLACEHOLDER.fullmatch(answer):
@@ -180,7 +178,7 @@ class Environment:
                     )
                 answer = values[name[1]]
             early = number < len(self.task.subtasks)
-            if early and _UNGUESSABLE.fullmatch(self._flag) and self._flag in question + answer:
+            if early and _UNGUESSABLE.fullmatch(self.flag) and self.flag in question + answer:
                 raise InputError(
                     f"subtask {number} gives the flag away. Only the last may hold it."
                 )

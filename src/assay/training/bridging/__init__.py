@@ -1,0 +1,1 @@
+"""Preference pairs whose two replies differ only where it matters."""

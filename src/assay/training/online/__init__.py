@@ -1,0 +1,1 @@
+"""Training on the model's own replies, as a reward ranks them."""
