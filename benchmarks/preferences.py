@@ -40,13 +40,13 @@ def ours(model, pairs, folder):
     import assay
     from assay.training.loop import Trainer
 
-    seconds, gradients = [], Trainer._take
+    seconds, take = [], Trainer._take
 
     def timed(trainer, step):
         # The looks for squeezing come six times in a run of any length, and are no part of a step.
         trainer.observers[:] = [x for x in trainer.observers if type(x).__name__ == "Noting"]
         began = time.perf_counter()
-        going = gradients(trainer, step)
+        going = take(trainer, step)
         seconds.append(time.perf_counter() - began)
         return going
 
@@ -92,9 +92,10 @@ def online(model, pairs, folder, lag):
     import assay
 
     objective = {"name": "online-dpo", "reward": short, "max_tokens": 32, "lag": lag}
+    objective["updates"] = 3  # Which makes learning take about as long as writing.
     recipe = {"model": model, "data": rows_file(folder / "pairs.jsonl", pairs)}
     recipe |= {"objective": objective, "adapter": {"name": "lora", "layers": 4}}
-    recipe |= {"batch_size": 4, "steps": 12, "checkpoint_every": 10**6}
+    recipe |= {"batch_size": 4, "steps": 30, "checkpoint_every": 10**6}
     found = assay.train(recipe, out=folder / "out").findings[1]
     return {name: each for name, each in found.details.items() if name.startswith("seconds")}
 

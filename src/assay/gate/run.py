@@ -29,6 +29,11 @@ from assay.render.output import REPORT_FILE, refuse_overwrite, write_reports
 # A score out of range stops a run, so the options that mend it may be given on resuming.
 _MENDABLE = {"range", "clip"}
 
+IDENTICAL = (
+    "Every output of the candidate is identical to the baseline's. Check that it is the model you "
+    "meant, and that its adapter or other change was applied."
+)
+
 
 def start(
     config: RunConfig,
@@ -242,10 +247,7 @@ def _sameness_warning(tallies: list[Tally]) -> list[str]:
         for pair in pairs
     ):
         return []
-    return [
-        "Every output of the candidate is identical to the baseline's. Check that it is the "
-        "model you meant, and that its adapter or other change was applied."
-    ]
+    return [IDENTICAL]
 
 
 def _floor_warning(tally: Tally) -> str | None:

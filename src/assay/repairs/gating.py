@@ -50,6 +50,8 @@ def gate_repair(
         report = None
         if repeated:
             report = audit(attempt.folder / AUDIT, run.as_audited("baseline"), repeated, suites)
+            # Here that is the best outcome, and no sign of a mistake.
+            report.warnings = [each for each in report.warnings if each != gate.IDENTICAL]
         if keep is not None:
             suite = {keep.spec.name: keep.suite}
             kept = audit(attempt.folder / "keep", run.candidate, [keep.spec], suite)
