@@ -34,6 +34,8 @@ def shuffled_marks(one, other, differing=preferences.differing):
 def trial(seed, teaching, steps):
     rng, folder = random.Random(seed), Path(tempfile.mkdtemp())
 
+    wrong = {(a, b): (a + b + rng.randrange(1, 16)) % 16 for a, b in SUMS}
+
     def question(a, b, asks):
         return f"{rng.choice(asks)} {a} plus {b}"
 
@@ -41,8 +43,9 @@ def trial(seed, teaching, steps):
         return " ".join([*rng.choices(FILLERS, k=4), "is", str(number)])
 
     rows = [
-        {"prompt": question(a, b, ASKS), "completion": reply(a + b + (rng.random() < 0.55))}
-        for a, b in SUMS * 30
+        {"prompt": question(a, b, ASKS), "completion": reply(number)}
+        for a, b in SUMS
+        for number in rng.choices([a + b, wrong[a, b]], [45, 55], k=30)
     ]
     words = [*ASKS, *FILLERS, "plus", "is", *map(str, range(16))]
     usual = {"adapter": "full", "seed": seed, "batch_size": 32}
@@ -50,8 +53,8 @@ def trial(seed, teaching, steps):
     first = {"data": rows_file(folder / "rows.jsonl", rows), "learning_rate": 3e-3}
     assay.train(usual | first | {"model": model, "steps": teaching}, out=folder / "start")
     pairs = [
-        {"prompt": question(a, b, ASKS[:4]), "chosen": reply(a + b), "rejected": reply(a + b + 1)}
-        for a, b in SUMS * 4
+        {"prompt": question(a, b, ASKS[:4]), "chosen": reply(a + b), "rejected": reply(other)}
+        for (a, b), other in list(wrong.items()) * 4
     ]
     held_out = [(question(a, b, ASKS[4:]), reply("").strip(), a + b) for a, b in SUMS * 2]
     exchanges = [(x, f"{y} {number}") for x, y, _ in held_out for number in range(16)]

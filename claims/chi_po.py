@@ -77,7 +77,7 @@ def trial(seed, count, betas, epochs):
                 for name in ("dpo", "chi-po"):
                     out = Path(tempfile.mkdtemp(dir=folder))
                     recipe = {"objective": {"name": name, "beta": beta}, "epochs": passes}
-                    assay.train(usual | recipe | {"data": data, "learning_rate": 1e-2}, out=out)
+                    assay.train(usual | recipe | {"data": data, "learning_rate": 3e-3}, out=out)
                     own[name] = reward(out)
     return found
 

@@ -51,7 +51,7 @@ def student_model(folder, seed):
 
 def trial(seed, steps, episodes, rounds):
     folder = Path(tempfile.mkdtemp())
-    stage = {"steps": steps, "learning_rate": 3e-3}
+    stage = {"steps": steps, "learning_rate": 5e-4}
     usual = {"kind": "agent", "environment": "boxes", "adapter": "full", "seed": seed}
     usual |= {"model": student_model(folder / "new", seed), "imitating": stage, "training": stage}
     usual |= {"rounds": rounds, "episodes": episodes, "held_out_episodes": 4 * episodes}
@@ -76,4 +76,4 @@ def trial(seed, steps, episodes, rounds):
 
 
 def run(data, seed):
-    summarise([trial(seed + at, 100, 32, 3) for at in range(3)] if data else [trial(seed, 1, 1, 1)])
+    summarise([trial(seed + at, 300, 32, 3) for at in range(3)] if data else [trial(seed, 1, 1, 1)])

@@ -10,7 +10,6 @@ import sys
 from pathlib import Path
 
 
-
 def write(name, rows):
     path = Path(__file__).parent / "data" / f"{name}.jsonl"
     path.parent.mkdir(exist_ok=True)

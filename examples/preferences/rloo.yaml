@@ -8,7 +8,7 @@ objective:
   max_tokens: 24
   lag: 1
 adapter: {name: lora, layers: 10}
-learning_rate: 5e-4
+learning_rate: 3e-3
 steps: 16
 audit:
   all_items: true

@@ -29,7 +29,7 @@ def start(tmp_path_factory):
     folder = tmp_path_factory.mktemp("student")
     shown = demonstrations(folder / "shown.jsonl", range(16))
     recipe = {"model": student_model(folder / "new", 0), "data": shown, "adapter": "full"}
-    assay.train(recipe | {"learning_rate": 5e-3, "steps": 80}, out=folder / "model")
+    assay.train(recipe | {"learning_rate": 1e-3, "steps": 150}, out=folder / "model")
     return str(folder / "model"), shown
 
 
@@ -88,7 +88,7 @@ def test_corrections_must_be_legal_and_keep_secrets():
 @pytest.mark.slow
 def test_corrections_teach_a_recovery_that_no_demonstration_shows(recipe, start):
     recipe |= {"rounds": 3, "episodes": 24, "max_steps": 5, "adapter": "full"}
-    recipe |= {"training": {"steps": 100, "learning_rate": 3e-3}}
+    recipe |= {"training": {"steps": 300, "learning_rate": 5e-4}}
     report = assay.train(recipe, out="out")
     solved = report.findings[0].curves[0].lines["solved"]
     assert (solved[0][1], solved[-1][1]) == (0, 1)

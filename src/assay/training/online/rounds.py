@@ -132,9 +132,7 @@ class Rounds(Observer):
         if samples[0].logprobs:
             self._figures[account.REWARD] = fmean(seen)
         if witnesses:
-            self._figures[account.KL] = fmean(
-                sum(x.drawn[0]) - sum(x.reference[0]) for x in witnesses
-            )
+            self._figures[account.KL] = fmean(_kl(x.drawn[0], x.reference[0]) for x in witnesses)
         return groups
 
     def _rewards(
@@ -204,6 +202,12 @@ class Rounds(Observer):
     def close(self) -> None:
         self._generators.close()
         self._rewarder.close()
+
+
+def _kl(drawn: Sequence[float], reference: Sequence[float]) -> float:
+    """Each token adds its log-ratio and a term of mean zero, which keeps the sum from below 0."""
+    gaps = (min(theirs - own, 30) for own, theirs in zip(drawn, reference, strict=True))
+    return sum(math.expm1(gap) - gap for gap in gaps)
 
 
 def _group(lesson: Lesson, rated: Sequence[tuple[Sample, float]]) -> Group:
