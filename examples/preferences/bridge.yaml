@@ -5,7 +5,7 @@ data: data/pairs.jsonl
 out: runs/bridge
 editor: python:rules.py:mend
 adapter: {name: lora, layers: 10}
-training: {learning_rate: 3e-4, steps: 24}
+training: {learning_rate: 3e-3, steps: 24}
 audit:
   all_items: true
   checks:

@@ -4,7 +4,7 @@ data: data/pairs.jsonl
 out: runs/chi-po
 objective: {name: chi-po, beta: 0.1}
 adapter: {name: lora, layers: 10}
-learning_rate: 3e-4
+learning_rate: 3e-3
 steps: 24
 callbacks:
   - name: monitor
