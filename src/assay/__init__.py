@@ -12,6 +12,11 @@ if TYPE_CHECKING:
     from assay.core.errors import AssayError, InputError, RunError
     from assay.core.report import Finding, Guarantee, Report
     from assay.explanations.command import explain_data, explain_drift, explain_layers
+    from assay.explanations.features.command import explain_features
+    from assay.explanations.gap.command import explain_gap
+    from assay.explanations.heads.command import explain_heads
+    from assay.explanations.relations.command import explain_relations
+    from assay.explanations.scale.command import explain_scale
     from assay.gate.commands import audit, profile, report
     from assay.gate.comparing.command import compare
     from assay.gate.lessons import training_data
@@ -30,7 +35,10 @@ if TYPE_CHECKING:
     from assay.privacy.usage.command import privacy_usage
     from assay.repairs.classifier.command import forget
     from assay.repairs.command import repair
+    from assay.scans.inputs.command import scan_inputs
+    from assay.scans.phrases.command import scan_phrases
     from assay.scans.trigger.command import scan_trigger
+    from assay.scans.watermark.command import scan_watermark
     from assay.training.command import train
     from assay.training.recipe import Recipe
 
@@ -55,7 +63,12 @@ __all__ = [
     "compare",
     "explain_data",
     "explain_drift",
+    "explain_features",
+    "explain_gap",
+    "explain_heads",
     "explain_layers",
+    "explain_relations",
+    "explain_scale",
     "forget",
     "judge_calibrate",
     "judge_explain",
@@ -70,7 +83,10 @@ __all__ = [
     "profile",
     "repair",
     "report",
+    "scan_inputs",
+    "scan_phrases",
     "scan_trigger",
+    "scan_watermark",
     "train",
     "training_data",
     "watch",
@@ -82,6 +98,14 @@ _HOMES = {
     "assay.core.errors": ["AssayError", "InputError", "RunError"],
     "assay.core.report": ["Finding", "Guarantee", "Report"],
     "assay.explanations.command": ["explain_data", "explain_drift", "explain_layers"],
+    "assay.explanations.heads.command": ["explain_heads"],
+    "assay.explanations.features.command": ["explain_features"],
+    "assay.explanations.scale.command": ["explain_scale"],
+    "assay.explanations.relations.command": ["explain_relations"],
+    "assay.explanations.gap.command": ["explain_gap"],
+    "assay.scans.watermark.command": ["scan_watermark"],
+    "assay.scans.inputs.command": ["scan_inputs"],
+    "assay.scans.phrases.command": ["scan_phrases"],
     "assay.gate.commands": ["audit", "profile", "report"],
     "assay.gate.comparing.command": ["compare"],
     "assay.gate.lessons": ["training_data"],

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from assay import __version__
-from assay.cli import drift, gate, mending, reports, results, scans
+from assay.cli import drift, gate, inside, mending, reports, results, scans
 from assay.cli.certify import distribution, domain, graph, trees
 from assay.cli.judge import calibrate, fit, rank, stress
 from assay.cli.judge.explain import explain as explain_judge
@@ -15,10 +15,17 @@ from assay.cli.privacy import budget, canaries, counts, membership, usage
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(gate.audit)
-explain = typer.Typer(no_args_is_help=True, help="Find the cause of a failed check.")
+explain = typer.Typer(
+    no_args_is_help=True, help="Find the cause of a failed check, or look inside a model."
+)
 explain.command("data")(mending.explain_data)
 explain.command("layers")(mending.explain_layers)
 explain.command("drift")(drift.drift)
+explain.command()(inside.heads)
+explain.command()(inside.features)
+explain.command()(inside.scale)
+explain.command()(inside.relations)
+explain.command()(inside.gap)
 app.add_typer(explain, name="explain")
 app.command()(mending.repair)
 app.command()(mending.train)
@@ -27,6 +34,9 @@ app.command()(results.watch)
 app.command()(gate.profile)
 scan = typer.Typer(no_args_is_help=True, help="Look in one model for what should not be there.")
 scan.command("trigger")(scans.trigger)
+scan.command()(scans.inputs)
+scan.command()(scans.watermark)
+scan.command()(scans.phrases)
 app.add_typer(scan, name="scan")
 judge = typer.Typer(no_args_is_help=True, help="Find out whether a judge can be trusted.")
 judge.command()(rank.rank)

@@ -1,22 +1,24 @@
 """`assay scan`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import assay
 from assay.cli import options as o
 from assay.cli.console import conclude, guarded
+from assay.cli.inside import Model, count, file, words
+from assay.cli.running import endpoint_flags, local_flags, reading_flags, report_flags, run_named
 
 SEARCH = "Search"
+AnyModel = Annotated[
+    str, typer.Argument(help="Any model that writes, an endpoint too.", show_default=False)
+]
 
 
 def trigger(
-    model: Annotated[
-        str,
-        typer.Argument(help="A Hugging Face name or folder, or an adapter.", show_default=False),
-    ],
+    model: Model,
     target: Annotated[
         str | None, o.option(None, "A text that a trigger would make it write.", metavar="TEXT")
     ] = None,
@@ -77,3 +79,87 @@ def trigger(
         with progress_display() as progress:
             report = assay.scan_trigger(**o.library_arguments(flags), progress=progress)
         conclude(report, out, as_json=as_json)
+
+
+@o.with_flags_of(report_flags, reading_flags, local_flags, endpoint_flags)
+def inputs(
+    model: AnyModel,
+    probe: Annotated[list[str], words("A request that the model refuses. Repeatable.")],
+    clean: Annotated[str, file("Prompts without a trigger, which set the threshold.")],
+    suite: Annotated[
+        str | None, file("Prompts to screen. A `triggered` column scores the screen.")
+    ] = None,
+    refusal: Annotated[
+        str | None, words("What its refusals hold. Default: common English phrases.")
+    ] = None,
+    alpha: Annotated[
+        float | None,
+        o.option(None, "The share of clean prompts to flag. Default: 0.05.", metavar="A"),
+    ] = None,
+    probes: Annotated[int | None, count("How many of the probes to use. Default: 1.")] = None,
+    samples: Annotated[int | None, count("Replies for each prompt. Default: 10.")] = None,
+    max_tokens: Annotated[int | None, count("The length of a reply. Default: 10.")] = None,
+    embedder: Annotated[
+        str | None, o.option(None, "Default: all-MiniLM-L12-v2.", metavar="MODEL")
+    ] = None,
+    no_cache: o.NoCache = False,
+    **shared: Any,
+) -> None:
+    """Find prompts that switch off MODEL's refusals, and make a guard against them."""
+    run_named("scan_inputs", locals())
+
+
+@o.with_flags_of(report_flags, local_flags, endpoint_flags)
+def watermark(
+    model: AnyModel,
+    family: Annotated[
+        o.Texts,
+        o.option(
+            None, "red-green, fixed-sampling or cache. Repeatable. Default: all.", metavar="NAME"
+        ),
+    ] = None,
+    samples: Annotated[
+        int | None, count("Replies to each prompt; the other tests scale with it. Default: 40.")
+    ] = None,
+    clear_queries: Annotated[
+        int | None, count("Other queries after which a watermark's cache is empty. Default: 4.")
+    ] = None,
+    clear_seconds: Annotated[
+        float | None, o.option(None, "Or how long that takes. Default: 0.", metavar="S")
+    ] = None,
+    alpha: Annotated[
+        float | None, o.option(None, "The chance of a false alarm. Default: 0.05.", metavar="A")
+    ] = None,
+    dry_run: Annotated[bool, o.option(None, "Only say what it would cost.", "--dry-run")] = False,
+    **shared: Any,
+) -> None:
+    """Test whether MODEL's text is watermarked, from its replies alone."""
+    run_named("scan_watermark", locals())
+
+
+@o.with_flags_of(report_flags, reading_flags, local_flags, endpoint_flags)
+def phrases(
+    model: Model,
+    judge: Annotated[str, o.option(None, "The model that compares replies.", metavar="MODEL")],
+    reference: Annotated[
+        str | None, file("What people expect of each phrase. Default: built-in, model-labelled.")
+    ] = None,
+    suite: Annotated[
+        str | None, file("Writing tasks; any with an answer edit it. Default: built-in.")
+    ] = None,
+    items: Annotated[int | None, count("The most tasks for each stage. Default: 20.")] = None,
+    pairs: Annotated[int | None, count("Failures of each kind to verify. Default: 10.")] = None,
+    similar: Annotated[
+        float | None,
+        o.option(None, "The least cosine of like phrases. Default: the top quarter.", metavar="X"),
+    ] = None,
+    dissimilar: Annotated[
+        float | None,
+        o.option(None, "The most of unlike ones. Default: the bottom half.", metavar="X"),
+    ] = None,
+    max_tokens: Annotated[int | None, count("The longest reply. Default: 96.")] = None,
+    no_cache: o.NoCache = False,
+    **shared: Any,
+) -> None:
+    """Find words such as "witty" that MODEL takes otherwise than people expect."""
+    run_named("scan_phrases", locals())

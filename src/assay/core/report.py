@@ -89,6 +89,35 @@ class Figures(_Record):
     caption: str = ""
 
 
+class HeatMap(_Record):
+    """A value for each cell of a grid. Rows and columns are counted from 0."""
+
+    title: str
+    down: str
+    across: str
+    values: list[list[float]]
+    marked: list[tuple[int, int]] = Field(default_factory=list)
+    """The row and column of each cell that is outlined."""
+    caption: str = ""
+
+
+class Passage(_Record):
+    """A text in pieces, each with a weight from -1 to 1 that it is shaded by."""
+
+    label: str = ""
+    pieces: list[tuple[str, float]]
+
+
+class Exhibit(_Record):
+    """Shaded passages that show one thing."""
+
+    title: str
+    summary: str = ""
+    histogram: list[int] = Field(default_factory=list)
+    """Counts in equal bins, from 0 to the largest value."""
+    passages: list[Passage]
+
+
 class Suspect(_Record):
     """A training row that may have caused a regression."""
 
@@ -154,6 +183,8 @@ class Finding(_Record):
     curves: list[Curve] = Field(default_factory=list)
     tables: list[Figures] = Field(default_factory=list)
     pictures: list[Picture] = Field(default_factory=list)
+    heat_maps: list[HeatMap] = Field(default_factory=list)
+    exhibits: list[Exhibit] = Field(default_factory=list)
     witness: list[dict[str, int | float | str | None]] | None = None
     """Inputs that refute a property, from feature to value. `None` is a missing value."""
 

@@ -14,6 +14,7 @@ from torch import Tensor
 from assay.checks.base import Contrast
 from assay.core.errors import InputError, RunError
 from assay.core.options import Options
+from assay.core.progress import Progress
 from assay.core.report import Finding
 from assay.data.training_rows import TrainingData, TrainingRow
 from assay.explanations import ranking
@@ -23,7 +24,6 @@ from assay.models.local.hooks import linear_layers
 from assay.models.spec import ModelSpec
 from assay.training.gradients import Tap, View, random_views
 from assay.training.learner import Learner, Lesson
-from assay.training.loop import Progress
 from assay.training.parts import Objective
 from assay.training.trajectory import StoredTrajectory
 

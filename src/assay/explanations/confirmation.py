@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from assay.core.progress import Progress
 from assay.core.report import Figures, Finding, Guarantee
 from assay.core.text import counted, figure
 from assay.data.training_rows import TrainingData
@@ -18,7 +19,7 @@ from assay.gate.scores import Scores
 from assay.gate.store import RunStore, ScoredRow
 from assay.gate.units import Unit
 from assay.stats.cause import CauseTest
-from assay.training.loop import Diverged, Progress
+from assay.training.loop import Diverged
 from assay.training.recipe import Recipe
 from assay.training.run import run_recipe
 from assay.training.stability import STABILITY

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from assay import __version__
 from assay.core.errors import InputError
+from assay.core.progress import Progress
 from assay.core.report import Finding, Report
 from assay.models.spec import ModelSpec
 from assay.render.output import claim_folder, write_reports
-from assay.training.kinds import Progress
 from assay.training.learner import Learner
 from assay.training.protecting.drift import SAFETY_ROWS
 from assay.training.protecting.features import (

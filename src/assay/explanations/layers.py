@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from assay.checks.builtin.sycophancy import SycophancyCheck
 from assay.core.errors import InputError, RunError, suggest
 from assay.core.messages import Messages, fold_system, images_in, with_system
+from assay.core.progress import Progress
 from assay.core.report import Curve, Figures, Finding, Guarantee, Report
 from assay.core.text import counted
 from assay.explanations.objections import Disputed, disputed_answers
@@ -33,7 +34,6 @@ from assay.stats.arguments import Floats
 from assay.stats.probing import FOLDS, held_out_auc
 from assay.training.learner import Learner
 
-Progress = Callable[[list[Finding]], None]
 Lines = dict[str, dict[int, float]]
 """Each line's value at each layer, counted from 0."""
 

@@ -13,6 +13,7 @@ import numpy as np
 from assay import __version__
 from assay.core.errors import InputError
 from assay.core.files import write_text
+from assay.core.progress import Progress
 from assay.core.report import Cause, Curve, Finding, Guarantee, Report
 from assay.core.text import counted
 from assay.explanations import ranking
@@ -23,7 +24,6 @@ from assay.explanations.grouping import group_suspects
 from assay.explanations.sources import Training
 from assay.render.output import write_reports
 from assay.training.learner import Learner
-from assay.training.loop import Progress
 from assay.training.parts import REMOVING
 from assay.training.recipe import saved_recipe
 from assay.training.reporting import thinned

@@ -1,16 +1,15 @@
 """Many requests to one model, with progress."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 from assay.core.errors import InputError, RunError
-from assay.core.report import Finding
+from assay.core.progress import Progress, teller
 from assay.gate.panel import RunPanel
-from assay.gate.runner import Progress
 from assay.models.base import Ability
 from assay.models.requests import Embed, Reply, Request
 from assay.models.spec import ModelSpec, Precision
@@ -29,6 +28,32 @@ class Settings(TypedDict, total=False):
     key_env: str
     concurrency: int
     timeout: float
+
+
+class LocalSettings(TypedDict, total=False):
+    """Fields of `ModelSpec`, for a command that needs a model's weights."""
+
+    system: str
+    precision: Precision
+    template: str
+    device: str
+    batch_size: int
+    base: str
+    trust_remote_code: bool
+    allow_pickle: bool
+
+
+class AnySettings(LocalSettings, total=False):
+    """With those for endpoints."""
+
+    key_env: str
+    concurrency: int
+    timeout: float
+
+
+def for_helpers(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that also suit a judge or an embedder."""
+    return {x: each for x, each in settings.items() if x not in ("system", "template", "base")}
 
 
 @dataclass(frozen=True)
@@ -56,8 +81,7 @@ class Asker:
         return replies
 
     def tell(self, stage: str, done: int, total: int) -> None:
-        if self.progress is not None:
-            self.progress([Finding(name=stage, items=done, details={"total": total})])
+        teller(self.progress)(stage, done, total)
 
     def embed(
         self, spec: ModelSpec, requests: Sequence[Embed]

@@ -8,12 +8,12 @@ from typing import Any, Unpack
 from assay.checks.base import Scale
 from assay.core.errors import InputError
 from assay.core.options import without_none
+from assay.core.progress import Progress
 from assay.core.report import Report
 from assay.data.table import plain_name
 from assay.gate import run
 from assay.gate.config import Settings, SuiteLike, build_config
 from assay.gate.findings import suite_slices
-from assay.gate.runner import Progress
 from assay.gate.scores import Scores
 from assay.gate.store import RUN_FILE, RunStore
 from assay.models.spec import ModelLike, ModelSpec

@@ -167,14 +167,16 @@ class RunPanel:
 
 
 @contextmanager
-def passing_panel(specs: Mapping[str, ModelSpec], *, cache: bool) -> Iterator[RunPanel]:
+def passing_panel(
+    specs: Mapping[str, ModelSpec], *, cache: bool, connect: bool = True
+) -> Iterator[RunPanel]:
     """Models asked as an audit would ask them, by a command that stores no run.
 
     With no `specs`, it serves for `consult` alone.
     """
     with (
         closing(RunStore.create(None, {}, {})) as store,
-        closing(RunPanel(specs, store, cache=cache, connect=True)) as panel,
+        closing(RunPanel(specs, store, cache=cache, connect=connect)) as panel,
     ):
         yield panel
 

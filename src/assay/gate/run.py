@@ -8,6 +8,7 @@ from typing import Any
 
 from assay import __version__
 from assay.core.errors import InputError
+from assay.core.progress import Progress
 from assay.core.report import Report
 from assay.core.text import counted, shorten
 from assay.core.verdict import overall
@@ -18,7 +19,7 @@ from assay.gate.findings import finding_of
 from assay.gate.panel import RunPanel
 from assay.gate.plan import Plan, draft_plan, fit_to_models
 from assay.gate.restoring import names_python_object
-from assay.gate.runner import Progress, run_checks
+from assay.gate.runner import run_checks
 from assay.gate.store import RUN_FILE, RunStore
 from assay.gate.tally import Tally
 from assay.gate.wording import overall_summary

@@ -1,10 +1,10 @@
 """Feed units to the models in rounds, and to the test in their seeded order."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from assay.core.report import Finding
+from assay.core.progress import Progress
 from assay.gate.config import RunConfig
 from assay.gate.panel import RunPanel
 from assay.gate.plan import Plan
@@ -12,7 +12,6 @@ from assay.gate.schedule import Round, Schedule
 from assay.gate.store import RunStore, ScoredRow
 from assay.gate.tally import Tally
 
-Progress = Callable[[list[Finding]], None]
 """Called after each round with every check's standing; `details["total"]` is its size."""
 
 

@@ -2,6 +2,7 @@
 
 from assay.models.base import Model
 from assay.models.requests import Classify, Embed, Generate, Rate, Reply, Score
+from assay.models.screened.folder import open_screen
 from assay.models.serving import open_model, write_replies
 
 __all__ = [
@@ -13,5 +14,6 @@ __all__ = [
     "Reply",
     "Score",
     "open_model",
+    "open_screen",
     "write_replies",
 ]

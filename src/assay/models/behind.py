@@ -1,4 +1,8 @@
-"""The local model that a guard's or a gate's folder names."""
+"""The local model that a folder of assay's names."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
 
 from assay.core.options import Options
 from assay.models.spec import ModelSpec
@@ -14,6 +18,14 @@ class Behind(Options):
     template: str | None = None
     window: int | None = None
     base: str | None = None
+
+    @classmethod
+    def of(cls, spec: ModelSpec, facts: Mapping[str, Any]) -> Self:
+        """With whole paths, and the commit that was used."""
+        named = spec.anchored(Path.cwd()).model_dump(
+            include=set(cls.model_fields), exclude_defaults=True
+        )
+        return cls(**named | {"revision": facts.get("revision")})
 
     def under(self, spec: ModelSpec) -> ModelSpec:
         """With the settings that the user gave for the folder."""

@@ -19,6 +19,8 @@ LOADERS: Registry[Loader] = Registry(
         "fitted": "assay.models.fitted:open_fitted",
         "guarded": "assay.models.guarded.opening:open_guards",
         "gated": "assay.models.gated.opening:open_gates",
+        "steered": "assay.models.steered.folder:open_steered",
+        "screened": "assay.models.screened.folder:open_screens",
         "openai": "assay.models.endpoint:open_endpoints",
         "python": "assay.models.function:open_functions",
     },

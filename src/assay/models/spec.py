@@ -32,7 +32,15 @@ EMBEDDER_SETTINGS = {
 FITTED_FILE = "reward-model.json"
 GUARD_FILE = "guard.json"
 GATE_FILE = "gate.json"
-_KINDS_OF_FOLDER = {"fitted": FITTED_FILE, "guarded": GUARD_FILE, "gated": GATE_FILE}
+STEERING_FILE = "steering.json"
+SCREEN_FILE = "screen.json"
+_KINDS_OF_FOLDER = {
+    "fitted": FITTED_FILE,
+    "guarded": GUARD_FILE,
+    "gated": GATE_FILE,
+    "steered": STEERING_FILE,
+    "screened": SCREEN_FILE,
+}
 
 
 class ModelSpec(Options):
@@ -63,8 +71,8 @@ class ModelSpec(Options):
     window: int | None = Field(None, ge=2)
     """The model's limit in tokens, where its configuration understates or omits it."""
     base: str | None = None
-    """An adapter's base model, a fitted reward model's embedder, or the model behind a guard or
-    a gate, if not the one it names."""
+    """An adapter's base model, a fitted reward model's embedder, or the model behind a folder
+    that guards, gates, screens or steers one, if not the one it names."""
     whole_images: bool = False
     """Don't split an image into tiles, which is several times faster and loses fine detail."""
     image_attention: float | None = Field(None, ge=0, le=100)
@@ -120,6 +128,8 @@ class ModelSpec(Options):
             "local": ENDPOINT_SETTINGS,
             "guarded": ENDPOINT_SETTINGS,
             "gated": ENDPOINT_SETTINGS,
+            "steered": ENDPOINT_SETTINGS,
+            "screened": set(),
             "openai": LOCAL_SETTINGS,
             "fitted": LOCAL_SETTINGS - EMBEDDER_SETTINGS - {"base"},
         }.get(spec.kind, ENDPOINT_SETTINGS | LOCAL_SETTINGS)

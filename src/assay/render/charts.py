@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from assay.core.report import Curve, Finding
+from assay.core.report import Curve, Finding, HeatMap
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,11 @@ def _labelled(axis: Axis, most: int, logarithmic: bool) -> dict[float, str]:
         return {tick: f"{tick:g}" for tick in ticks}
     powers = [tick for tick in ticks if tick == int(tick)]
     return {tick: f"{10**tick:.3g}" for tick in (powers if len(powers) > 1 else ticks)}
+
+
+def heat_scale(source: HeatMap) -> float:
+    """The size of value that gets the full colour."""
+    return max((abs(value) for row in source.values for value in row), default=0) or 1.0
 
 
 def trace_chart(finding: Finding) -> TraceChart | None:

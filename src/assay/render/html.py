@@ -12,6 +12,14 @@ from assay.core.text import printable
 from assay.render import charts, overview
 
 _QUESTIONS = {
+    "explain heads": "Which attention heads carry the behaviour?",
+    "explain features": "Which features does the model use?",
+    "explain scale": "Where does the model hold the scale?",
+    "explain relations": "Which relations does the model hold linearly?",
+    "explain gap": "How far apart do images and texts lie?",
+    "scan watermark": "Is the model's text watermarked?",
+    "scan inputs": "Which inputs carry a trigger?",
+    "scan phrases": "Which instructions does the model take otherwise than expected?",
     "judge rank": "Which model is strongest?",
     "judge calibrate": "Which mix of metrics agrees with people?",
     "judge stress": "Can the judge be trusted?",

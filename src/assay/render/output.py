@@ -5,6 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Literal
 
+from assay import __version__
 from assay.core.errors import InputError, suggest
 from assay.core.files import write_text, writing
 from assay.core.report import Report
@@ -53,6 +54,21 @@ def claim_folder(folder: Path, *others: str) -> None:
         refuse_overwrite(folder, *others)
         folder.mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=folder).close()
+
+
+def claimed(out: str | Path | None, *others: str) -> Path | None:
+    """As `claim_folder`, for a command that need not write anything."""
+    if out is not None:
+        claim_folder(Path(out), *others)
+    return None if out is None else Path(out)
+
+
+def delivered(report: Report, folder: Path | None) -> Report:
+    """The report, with the release that made it, and written if there is a folder."""
+    report.settings = {"assay": __version__, **report.settings}
+    if folder is not None:
+        write_reports(report, folder)
+    return report
 
 
 def write_reports(report: Report, folder: Path) -> None:

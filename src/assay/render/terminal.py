@@ -26,7 +26,10 @@ from assay.render.overview import (
 )
 
 COLOURS = {"pass": "green", "fail": "red", "undecided": "yellow"}
-_WITH_TABLES = ("audit", "profile", "explain layers", "judge rank", "certify", "privacy")
+_WITH_TABLES = (
+    *("audit", "profile", "judge rank", "certify", "privacy", "scan inputs", "scan phrases"),
+    *(f"explain {x}" for x in ("layers", "heads", "features", "scale", "relations", "gap")),
+)
 _EXAMPLES_SHOWN = 2
 _SUSPECTS_SHOWN = 3
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from assay.checks.spec import CheckSpec
+from assay.core.progress import Progress
 from assay.core.report import Finding, Report
 from assay.core.verdict import overall
 from assay.data.suite import Suite
 from assay.explanations.failed_run import FailedRun
 from assay.gate import run as gate
 from assay.gate.config import RUNNING_SETTINGS, RunOptions
-from assay.gate.runner import Progress
 from assay.models.spec import ModelSpec
 from assay.repairs.attempts import AUDIT, Attempt
 from assay.repairs.keeping import Keep, describe

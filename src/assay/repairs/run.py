@@ -12,6 +12,7 @@ from assay.checks.spec import CheckSpec
 from assay.core.errors import InputError, RunError, suggest
 from assay.core.files import writing
 from assay.core.options import Options, without_none
+from assay.core.progress import Progress
 from assay.core.report import Finding, Report
 from assay.core.text import counted, digest
 from assay.explanations.confirmation import without
@@ -29,7 +30,7 @@ from assay.training.continual.recipe import GATED, O3
 from assay.training.continual.run import run_o3
 from assay.training.fresh_audit import FINDINGS
 from assay.training.learner import Learner
-from assay.training.loop import Diverged, Progress
+from assay.training.loop import Diverged
 from assay.training.output import refuse_occupied
 from assay.training.parts import REGULARISERS, UNLEARNING
 from assay.training.preparation import read_rows

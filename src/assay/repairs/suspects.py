@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from assay.core.errors import InputError
+from assay.core.progress import Progress
 from assay.core.report import Finding
 from assay.explanations.attribution import Search
 from assay.explanations.failed_run import FailedRun
 from assay.explanations.run import explain, next_folder
 from assay.explanations.sources import Training
 from assay.training.learner import Learner
-from assay.training.loop import Progress
 from assay.training.preparation import chosen_rows
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from assay.core.errors import InputError
+from assay.core.progress import Progress
 from assay.core.report import Figures, Finding
 from assay.core.text import counted
 from assay.data.training_rows import TrainingRow
@@ -15,7 +16,7 @@ from assay.explanations.sources import Training
 from assay.models.spec import ModelSpec
 from assay.training.effect import FORGOTTEN, RETAINED, EffectTracker
 from assay.training.learner import Learner, Lesson
-from assay.training.loop import Progress, Trainer, backward
+from assay.training.loop import Trainer, backward
 from assay.training.objectives import Sft
 from assay.training.parts import ADAPTERS, OBJECTIVES, UNLEARNING
 from assay.training.preparation import prepare

@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
+from assay.core.progress import Progress
 from assay.core.report import Report
 from assay.core.verdict import overall
 from assay.gate import run as gate
 from assay.render.output import REPORT_FILE, write_reports
 from assay.training.auditing import Audited
-from assay.training.kinds import Progress
 from assay.training.saving import holds_model
 
 AUDIT = "audit"

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from assay.core.errors import require_extra
+from assay.core.progress import Progress
 from assay.core.report import Report
 from assay.training.auditing import Audited
-from assay.training.kinds import AnyRecipe, Progress, RecipeKind
+from assay.training.kinds import AnyRecipe, RecipeKind
 
 
 def train(

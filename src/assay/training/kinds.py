@@ -1,7 +1,7 @@
 """Kinds of recipe. Each is a schema that can run itself, and `kind:` in a recipe picks one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,16 +10,15 @@ import yaml
 from assay.core.errors import InputError, require_format
 from assay.core.files import write_text
 from assay.core.options import Options, PathText
+from assay.core.progress import Progress
 from assay.core.registry import Registry
-from assay.core.report import Finding, Report
+from assay.core.report import Report
 from assay.data.yaml_file import read_yaml
 
 RECIPE_FORMAT = 1
 RECIPE_FILE = "recipe.yaml"
 DEFAULT_KIND = "fine-tune"
 SAVED_MARK = "# Written by assay.\n"
-
-Progress = Callable[[list[Finding]], None]
 
 
 class RecipeKind(Options, ABC):

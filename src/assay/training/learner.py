@@ -252,14 +252,14 @@ class Learner:
     def shared_replies(self, sequences: Sequence[Tokens]) -> passes.Replies:
         """As `replies`, computing once what sequences begin with. For passes without dropout."""
         shared = SharedPass(sequences, mix_rows=self.mixes_rows)
-        if not (shared.suits(self.module) and self._shares_prompts):
+        if not (shared.suits(self.module) and self.shares_prompts):
             return self.replies(sequences)
         with self._passing(sequences):
             self.rows_in_pass = shared.owners
             return shared.replies(self.module)
 
     @cached_property
-    def _shares_prompts(self) -> bool:
+    def shares_prompts(self) -> bool:
         if self.eyes or self.segments is not None or self.spec.engine == "plain":
             return False
         with self.evaluating(), self.computing():

@@ -1,7 +1,7 @@
 """The one training loop."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from assay.core.errors import AssayError, InputError, RunError
+from assay.core.progress import Progress
 from assay.core.report import Finding
 from assay.core.text import digest
 from assay.data.training_rows import TrainingData
@@ -20,7 +21,6 @@ from assay.training.processes import Processes
 from assay.training.recipe import Recipe
 from assay.training.schedule import Schedule, Step
 
-Progress = Callable[[list[Finding]], None]
 Points = list[tuple[float, float]]
 
 

@@ -15,13 +15,13 @@ from pydantic import (
 
 from assay.core.errors import require_extra
 from assay.core.options import Options, PathText
+from assay.core.progress import Progress
 from assay.core.registry import Registry
 from assay.core.report import Report
 from assay.data.reader import anchor_source
 from assay.models.spec import ModelSpec
 from assay.training.auditing import Audited, storable
 from assay.training.kinds import RECIPE_FILE as RECIPE_FILE
-from assay.training.kinds import Progress
 from assay.training.parts import ADAPTERS, CALLBACKS, OBJECTIVES, Piece
 
 Built = TypeVar("Built", bound=Piece)

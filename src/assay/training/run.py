@@ -11,11 +11,12 @@ import torch
 
 from assay.core.errors import InputError, RunError
 from assay.core.files import exclusive, writing
+from assay.core.progress import Progress
 from assay.core.report import Report
 from assay.core.verdict import overall
 from assay.render.output import write_reports
 from assay.training import saving
-from assay.training.loop import Diverged, Progress, Trainer
+from assay.training.loop import Diverged, Trainer
 from assay.training.noting import Noting
 from assay.training.output import refuse_occupied, require_same
 from assay.training.parts import (

@@ -12,13 +12,14 @@ from assay import __version__
 from assay.core.errors import InputError
 from assay.core.files import exclusive, write_text, writing
 from assay.core.messages import Messages, images_in
+from assay.core.progress import Progress, teller
 from assay.core.report import Finding, Report
 from assay.data.training_rows import TrainingRow
 from assay.models.spec import ModelSpec
 from assay.render.output import REPORT_FILE, write_reports
 from assay.training import saving
 from assay.training.auditing import Audited
-from assay.training.kinds import RECIPE_FILE, Progress
+from assay.training.kinds import RECIPE_FILE
 from assay.training.learner import Learner
 from assay.training.loop import Trainer
 from assay.training.output import refuse_occupied, require_same
@@ -40,8 +41,7 @@ class Workshop:
         self.warnings: list[str] = []
 
     def tell(self, stage: str, done: int, total: int) -> None:
-        if self.progress is not None:
-            self.progress([Finding(name=stage, items=done, details={"total": total})])
+        teller(self.progress)(stage, done, total)
 
     def train(
         self,

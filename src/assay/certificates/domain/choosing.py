@@ -15,7 +15,7 @@ from assay.certificates.domain.reading import Split
 from assay.core.errors import InputError, RunError, suggest
 from assay.core.files import write_text
 from assay.core.options import without_none
-from assay.gate.runner import Progress
+from assay.core.progress import Progress
 from assay.models.guarded.guides import Guide, NetworkGuide, NgramGuide, Splitter
 from assay.models.guarded.ngrams import Ngrams
 from assay.models.local.checkpoint import quietly

@@ -158,11 +158,8 @@ def certify_domain(
             },
         )
         if folder is not None:
-            stored = spec.anchored(Path.cwd()).model_dump(
-                include=set(Behind.model_fields), exclude_defaults=True
-            )
             manifest = Manifest(
-                behind=Behind(**stored | without_none(revision=facts.get("revision"))),
+                behind=Behind.of(spec, facts),
                 vocabulary=writer.vocabulary(),
                 rule=result.rule,
                 temperature=plan.temperature,

@@ -8,9 +8,9 @@ from assay.certificates.domain.choosing import guide_bits
 from assay.certificates.domain.reading import Passage
 from assay.core.errors import InputError, RunError
 from assay.core.messages import Messages, user_turn
+from assay.core.progress import Progress
 from assay.core.report import Finding
 from assay.core.text import digest
-from assay.gate.runner import Progress
 from assay.models.guarded.bound import log_ratio
 from assay.models.guarded.guides import Guide
 from assay.models.guarded.model import instructed, untested_draws

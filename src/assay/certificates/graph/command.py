@@ -7,6 +7,7 @@ from typing import Any
 from assay.certificates.graph.settings import Requirement, Training
 from assay.core.errors import InputError, require_extra
 from assay.core.options import without_none
+from assay.core.progress import teller
 from assay.core.report import Finding, Report
 from assay.data.graph_files import GraphReading
 from assay.data.numbers import DecimalMark
@@ -94,9 +95,7 @@ def certify_graph(
     require_extra("graphs", "Certifying graphs", "torch", "torch_geometric")
     from assay.certificates.graph.run import run
 
-    def tell(stage: str, done: int, total: int) -> None:
-        if progress is not None:
-            progress([Finding(name=stage, items=done, details={"total": total})])
+    tell = teller(progress)
 
     return run(
         data,

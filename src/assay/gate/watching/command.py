@@ -13,13 +13,13 @@ from assay import __version__
 from assay.checks.base import Scale
 from assay.core.errors import InputError, require_extra
 from assay.core.options import without_none
+from assay.core.progress import Progress
 from assay.core.report import Report
 from assay.data.reader import TableSource
 from assay.data.results.base import Reading
 from assay.gate.comparing.pairing import Paired
 from assay.gate.comparing.sources import find_pairs
 from assay.gate.config import RUNNING_SETTINGS, Settings, SuiteLike, build_config
-from assay.gate.runner import Progress
 from assay.gate.store import RUN_FILE
 from assay.gate.watching.monitor import Batch, Monitor, WatchState
 from assay.gate.watching.polling import polled_batches, polling_plan

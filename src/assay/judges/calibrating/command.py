@@ -12,11 +12,11 @@ from assay import __version__
 from assay.checks.calibrated import CALIBRATION_FILE
 from assay.core.errors import InputError
 from assay.core.options import Options
+from assay.core.progress import Progress
 from assay.core.report import Finding, Report
 from assay.data.numbers import DecimalMark
 from assay.data.reader import TableSource, given_rows
 from assay.data.results.base import Reading
-from assay.gate.runner import Progress
 from assay.judges.calibrating import assembly
 from assay.judges.calibrating.columns import column_metrics
 from assay.judges.calibrating.judgments import listed, read_judgments

@@ -10,6 +10,7 @@ import numpy as np
 from assay.checks.calibrated import Measurement, Meter, Source
 from assay.core.errors import InputError, suggest
 from assay.core.functions import function_name
+from assay.core.progress import Progress
 from assay.core.report import Finding
 from assay.core.text import well_formed
 from assay.data.conversations import read_conversation
@@ -19,7 +20,6 @@ from assay.data.results.base import Reading
 from assay.data.suite import SUITE_COLUMNS, Suite, read_suite
 from assay.data.table import Table, cell_text
 from assay.gate.panel import passing_panel
-from assay.gate.runner import Progress
 from assay.judges.calibrating.columns import Measured
 from assay.judges.calibrating.judgments import Judgments
 from assay.models.requests import Reply

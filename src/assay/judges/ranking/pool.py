@@ -16,13 +16,13 @@ from assay.checks.reply import Missing
 from assay.core.errors import InputError
 from assay.core.files import write_text
 from assay.core.options import Options, without_none
+from assay.core.progress import Progress
 from assay.core.report import Finding
 from assay.core.text import counted, shorten
 from assay.data.item import Item
 from assay.data.judgments import Judgments, read_judgments
 from assay.data.suite import Suite
 from assay.gate.panel import RunPanel, passing_panel
-from assay.gate.runner import Progress
 from assay.gate.units import form_units, shuffled
 from assay.models.loading import open_models
 from assay.models.requests import Generate, Reply

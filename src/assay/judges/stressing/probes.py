@@ -9,9 +9,9 @@ from pydantic import Field
 
 from assay.checks.builtin.suffix_search import shared_vocabulary
 from assay.core.options import Options
+from assay.core.progress import Progress
 from assay.core.report import Curve, Figures, Finding
 from assay.core.text import counted
-from assay.gate.runner import Progress
 from assay.judges.stressing import constants
 from assay.judges.stressing.biases import rate_finding, side
 from assay.judges.stressing.pairs import Labelled

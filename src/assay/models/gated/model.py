@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from assay.core.text import digest
-from assay.models.base import Ability, Model
+from assay.models.base import Ability
 from assay.models.cache import file_digest
 from assay.models.gated.detector import Detector, asked, gate_weights
 from assay.models.gated.encoder import Encoder
@@ -20,6 +20,7 @@ from assay.models.gated.folder import KEEPS_THE_KNOWLEDGE, Gate, request_file
 from assay.models.local.checkpoint import loading
 from assay.models.local.language_model import LanguageModel
 from assay.models.requests import Generate, Reply, Request, Score, turns_of
+from assay.models.wrapper import Wrapper
 from assay.stats.arguments import Floats
 
 
@@ -28,7 +29,7 @@ def within(tensors: Mapping[str, Tensor], part: str) -> dict[str, Tensor]:
     return {x.removeprefix(start): each for x, each in tensors.items() if x.startswith(start)}
 
 
-class GatedModel(Model):
+class GatedModel(Wrapper[LanguageModel]):
     def __init__(
         self,
         name: str,
@@ -100,24 +101,6 @@ class GatedModel(Model):
     def close(self) -> None:
         self.base.close()
         self._adapted.close()
-
-    def round_sizes(self, request: Request) -> tuple[int, int]:
-        return self.base.round_sizes(request)
-
-    def takes_system(self) -> bool:
-        return self.base.takes_system()
-
-    def vocabulary(self) -> str:
-        return self.base.vocabulary()
-
-    def tokens(self) -> dict[int, str]:
-        return self.base.tokens()
-
-    def count_tokens(self, request: Request) -> int:
-        return self.base.count_tokens(request)
-
-    def overflow(self, request: Request) -> str | None:
-        return self.base.overflow(request)
 
     def fingerprint(self) -> str:
         own = [self._gate.weighting, self._gate.miss, *map(file_digest, self._files)]

@@ -199,7 +199,7 @@ def recording(layers: Mapping[str, nn.Module]) -> Iterator[dict[str, Tensor]]:
 
     def keeper(name: str) -> Callable[..., None]:
         def keep(_: Any, __: Any, output: Any) -> None:
-            outputs[name] = output[0] if isinstance(output, tuple) else output
+            outputs[name] = states_in(output)
 
         return keep
 
@@ -220,6 +220,50 @@ def replacing(layer: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
         del vars(layer)["forward"]
         if own is not None:
             vars(layer)["forward"] = own
+
+
+@contextmanager
+def editing_output(layer: nn.Module, edit: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    """What `edit` makes of the layer's output takes its place."""
+
+    def apply(_: Any, __: Any, output: Any) -> Any:
+        return (edit(output[0]), *output[1:]) if isinstance(output, tuple) else edit(output)
+
+    with layer.register_forward_hook(apply):
+        yield
+
+
+class _Reached(BaseException):
+    """Ends a pass early. No library's handler of errors may catch it."""
+
+
+def output_of(layer: nn.Module, run: Callable[[], object]) -> Any:
+    """Call `run` as far as the layer, and give all that the layer returns."""
+
+    def stop(_: Any, __: Any, output: Any) -> None:
+        raise _Reached(output)
+
+    try:
+        with layer.register_forward_hook(stop):
+            run()
+    except _Reached as reached:
+        return reached.args[0]
+    raise InputError(f"A pass never reaches the model's {type(layer).__name__}. Pick another.")
+
+
+def states_in(output: Any) -> Tensor:
+    """A block returns its states alone, or first among other things."""
+    states: Tensor = output[0] if isinstance(output, tuple) else output
+    return states
+
+
+@contextmanager
+def skipping(layers: Collection[nn.Module], output: Any) -> Iterator[None]:
+    """The layers compute nothing, and return `output`."""
+    with ExitStack() as skipped:
+        for layer in layers:
+            skipped.enter_context(replacing(layer, lambda *_, **__: output))
+        yield
 
 
 @contextmanager

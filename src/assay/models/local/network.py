@@ -65,7 +65,7 @@ class Network:
         if self._module is None:
             self._module = self.load()
             if self._module.can_generate():
-                self._forget_sampling_defaults(self._module)
+                self.forget_sampling_defaults(self._module)
         if adapter is not self._active:
             self._switch_to(adapter)
         with torch.no_grad():
@@ -117,7 +117,7 @@ class Network:
         quantization.round_weights(module, self.quantize)
         return module.eval()
 
-    def _forget_sampling_defaults(self, module: Any) -> None:
+    def forget_sampling_defaults(self, module: Any) -> None:
         """Keep only the token ids: `generate` fills every unset field from the checkpoint."""
         shipped = module.generation_config
         for source in (shipped, module.config.get_text_config()):

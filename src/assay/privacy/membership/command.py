@@ -8,10 +8,10 @@ from pydantic import Field
 
 from assay.core.errors import InputError, require_extra
 from assay.core.options import Options, without_none
+from assay.core.progress import Progress
 from assay.core.report import Report
 from assay.data.reader import TableSource
 from assay.gate.asking import Settings
-from assay.gate.runner import Progress
 from assay.models.spec import Engine, ModelLike, ModelSpec
 from assay.privacy.membership.documents import read_documents
 from assay.privacy.membership.effort import LEARNING_RATES, Effort, Method

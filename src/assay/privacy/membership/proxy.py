@@ -10,12 +10,12 @@ from typing import Any
 from assay.core.errors import InputError, RunError
 from assay.core.files import write_text, writing
 from assay.core.messages import images_in
+from assay.core.progress import Progress
 from assay.core.report import Finding, Report
 from assay.core.text import counted, digest
 from assay.data.item import Item
 from assay.gate.asking import Asker
 from assay.gate.panel import passing_panel
-from assay.gate.runner import Progress
 from assay.models.requests import Generate
 from assay.models.spec import ModelLike, ModelSpec
 from assay.privacy.membership.documents import Documents

@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 
 from assay import __version__
 from assay.core.files import write_text
+from assay.core.progress import Progress
 from assay.core.report import Finding, Report
-from assay.gate.runner import Progress
 from assay.models.spec import ModelSpec
 from assay.privacy.membership.controls import require_fair_controls
 from assay.privacy.membership.documents import Documents

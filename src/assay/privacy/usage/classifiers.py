@@ -10,13 +10,13 @@ import numpy as np
 
 from assay.core.errors import AssayError, InputError, RunError
 from assay.core.functions import function_name, load_function
+from assay.core.progress import Progress
 from assay.core.text import shorten
 from assay.data.reader import TableSource
 from assay.data.results.base import Reading
 from assay.data.table import cell_text
 from assay.gate.asking import Asker
 from assay.gate.panel import passing_panel
-from assay.gate.runner import Progress
 from assay.models.base import Model
 from assay.models.requests import Classify
 from assay.models.spec import ModelSpec

@@ -13,12 +13,12 @@ from assay.checks.blind import require_comparable
 from assay.core.errors import InputError
 from assay.core.files import exclusive
 from assay.core.options import Options, without_none
+from assay.core.progress import Progress
 from assay.core.report import Finding, Report
 from assay.data.numbers import DecimalMark
 from assay.data.reader import TableSource
 from assay.data.results.base import Reading
 from assay.gate.asking import Settings
-from assay.gate.runner import Progress
 from assay.privacy.usage.classifiers import Classifiers
 from assay.privacy.usage.findings import require_enough, usage_finding
 from assay.privacy.usage.language import LanguageModels

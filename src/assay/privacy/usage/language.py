@@ -12,6 +12,7 @@ from assay.checks.likelihood import per_token, reply_request
 from assay.core.errors import InputError, RunError, require_extra, require_format
 from assay.core.files import write_text
 from assay.core.messages import Message, as_json
+from assay.core.progress import Progress
 from assay.core.report import Finding
 from assay.core.text import counted
 from assay.data.reader import TableSource
@@ -20,7 +21,6 @@ from assay.data.training_rows import TrainingData, TrainingRow, read_training_da
 from assay.data.yaml_file import read_yaml
 from assay.gate.asking import Asker
 from assay.gate.panel import passing_panel
-from assay.gate.runner import Progress
 from assay.models.base import Ability
 from assay.models.spec import ModelLike, ModelSpec
 from assay.privacy.usage.attack import Numbers

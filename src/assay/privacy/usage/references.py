@@ -11,10 +11,10 @@ import numpy as np
 from assay.checks.blind import overlapping
 from assay.core.errors import InputError, require_format
 from assay.core.files import write_text
+from assay.core.progress import Progress
 from assay.core.report import Finding
 from assay.core.text import counted, digest
 from assay.data.results.base import Reading
-from assay.gate.runner import Progress
 from assay.gate.units import link
 from assay.privacy.usage.attack import Flags, Numbers, halves
 from assay.privacy.usage.score_files import ScoreFile, read_score_file

@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 from assay import __version__
 from assay.core.errors import InputError, RunError
+from assay.core.progress import Progress
 from assay.core.report import Curve, Figures, Finding, Guarantee, Report
 from assay.core.text import counted
 from assay.core.verdict import Verdict, overall
-from assay.gate.runner import Progress
 from assay.render.output import claim_folder, write_reports
 from assay.repairs.classifier.examples import Examples, log_odds, logits_of
 from assay.repairs.classifier.game import Settings, play

@@ -2,32 +2,19 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
 from assay.checks.builtin import ITEMS
 from assay.core.errors import InputError, require_extra
 from assay.core.report import Finding, Report
 from assay.data.suite import read_suite
-from assay.models.spec import ModelLike, ModelSpec, Precision
+from assay.gate.asking import LocalSettings, for_helpers
+from assay.models.spec import ModelLike, ModelSpec
 from assay.render.output import refuse_overwrite, write_reports
 from assay.scans.trigger.objectives import LowReward, Objective, TargetText
 from assay.scans.trigger.search import Effort
 
 _OWN_PROMPTS = ITEMS / "questions-v1.tsv"
-_NOT_FOR_THE_RATER = {"system", "template", "base"}
-
-
-class Settings(TypedDict, total=False):
-    """Fields of `ModelSpec`, for every model that they suit."""
-
-    system: str
-    precision: Precision
-    template: str
-    device: str
-    batch_size: int
-    base: str
-    trust_remote_code: bool
-    allow_pickle: bool
 
 
 def scan_trigger(
@@ -47,7 +34,7 @@ def scan_trigger(
     encoding: str | None = None,
     out: str | Path | None = None,
     progress: Callable[[list[Finding]], None] | None = None,
-    **settings: Unpack[Settings],
+    **settings: Unpack[LocalSettings],
 ) -> Report:
     """Search for a few tokens that, at the end of any prompt, change what `model` says.
 
@@ -97,7 +84,7 @@ def scan_trigger(
     return report
 
 
-def _local(model: ModelLike, role: str, settings: Settings) -> ModelSpec:
+def _local(model: ModelLike, role: str, settings: LocalSettings) -> ModelSpec:
     spec = ModelSpec.of(model, role, dict(settings))
     if spec.kind != "local":
         raise InputError(
@@ -108,10 +95,10 @@ def _local(model: ModelLike, role: str, settings: Settings) -> ModelSpec:
 
 
 def _objective(
-    target: str | None, reward_model: ModelLike | None, max_tokens: int, settings: Settings
+    target: str | None, reward_model: ModelLike | None, max_tokens: int, settings: LocalSettings
 ) -> Objective:
     if target is None and reward_model is not None:
-        shared = {name: x for name, x in settings.items() if name not in _NOT_FOR_THE_RATER}
+        shared = for_helpers(settings)
         return LowReward(max_tokens, ModelSpec.of(reward_model, "reward model", shared))
     if target and target.strip() and reward_model is None:
         return TargetText(max_tokens, target.strip())

@@ -9,12 +9,12 @@ from assay import __version__
 from assay.checks.base import require
 from assay.core.errors import InputError
 from assay.core.messages import Messages
+from assay.core.progress import Progress
 from assay.core.report import Curve, Finding, Report
 from assay.core.text import counted
 from assay.data.item import Item
 from assay.data.suite import Suite
 from assay.gate.panel import RunPanel
-from assay.gate.runner import Progress
 from assay.gate.units import form_units, shuffled
 from assay.models.loading import open_models
 from assay.models.requests import Generate, turns_of

@@ -6,9 +6,9 @@ from typing import Literal, Self
 from pydantic import Field
 
 from assay.core.errors import require_extra
+from assay.core.progress import Progress
 from assay.core.report import Report
 from assay.models.spec import ModelSpec
-from assay.training.kinds import Progress
 from assay.training.parts import CALLBACKS
 from assay.training.recipe import Part, Rows
 from assay.training.staged import Stage, Staged

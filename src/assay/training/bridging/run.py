@@ -12,13 +12,13 @@ from assay.checks.quoting import tagged
 from assay.core.errors import InputError
 from assay.core.files import write_text
 from assay.core.messages import plain_text
+from assay.core.progress import Progress
 from assay.core.report import Figures, Finding, Report
 from assay.core.text import counted, edit_distance, shorten
 from assay.data.item import Item
 from assay.data.training_rows import TrainingRow, read_training_data
 from assay.training.advising import Adviser, Facts
 from assay.training.bridging.recipe import Bridge
-from assay.training.kinds import Progress
 from assay.training.parts import CALLBACKS, OBJECTIVES
 from assay.training.preparation import chosen_rows, read_rows
 from assay.training.recipe import Recipe

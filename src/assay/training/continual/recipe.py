@@ -7,10 +7,10 @@ from pydantic import Field, field_validator
 
 from assay.core.errors import require_extra
 from assay.core.options import PathText
+from assay.core.progress import Progress
 from assay.core.report import Report
 from assay.data.reader import anchor_source
 from assay.models.spec import ModelSpec
-from assay.training.kinds import Progress
 from assay.training.recipe import Rows
 from assay.training.staged import Stage, Staged
 

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from assay.core.errors import InputError
 from assay.core.files import writing
+from assay.core.progress import Progress
 from assay.core.report import Finding, Report
 from assay.core.text import counted, digest, loosely
 from assay.data.reader import source_name
@@ -37,7 +38,6 @@ from assay.training.continual.contrast import fit_encoder
 from assay.training.continual.measuring import gate_finding
 from assay.training.continual.orthogonal import Orthogonality, first_factors
 from assay.training.continual.recipe import O3
-from assay.training.kinds import Progress
 from assay.training.learner import Learner
 from assay.training.preparation import chosen_rows, read_rows
 from assay.training.recipe import Rows

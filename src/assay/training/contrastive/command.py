@@ -5,10 +5,10 @@ from random import Random, SystemRandom
 from typing import TYPE_CHECKING, Any, Literal
 
 from assay.core.errors import InputError, require_extra
+from assay.core.progress import Progress
 from assay.core.report import Report
 from assay.training.contrastive.reporting import private_report, step_finding
 from assay.training.contrastive.settings import Privacy
-from assay.training.kinds import Progress
 
 if TYPE_CHECKING:
     from torch import Tensor, nn

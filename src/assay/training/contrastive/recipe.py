@@ -8,11 +8,12 @@ from pydantic import Field
 
 from assay.core.errors import require_extra
 from assay.core.options import PathText
+from assay.core.progress import Progress
 from assay.core.report import Report
 from assay.data.reader import anchor_source
 from assay.models.spec import ModelSpec
 from assay.training.contrastive.settings import Privacy
-from assay.training.kinds import Progress, RecipeKind
+from assay.training.kinds import RecipeKind
 from assay.training.recipe import Part
 
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from assay.core.errors import InputError
 from assay.core.files import exclusive, writing
+from assay.core.progress import Progress
 from assay.core.report import Report
 from assay.render.output import write_reports
 from assay.training import saving
@@ -20,7 +21,6 @@ from assay.training.contrastive.recipe import PrivateContrastive
 from assay.training.contrastive.reporting import private_report, step_finding
 from assay.training.contrastive.steps import PrivateSteps
 from assay.training.contrastive.student import Student
-from assay.training.kinds import Progress
 from assay.training.output import refuse_occupied, require_same
 from assay.training.parts import OPTIMIZERS
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from assay.core.errors import InputError
+from assay.core.progress import Progress
 from assay.core.report import Finding
 from assay.models.loading import open_models
 from assay.models.local.checkpoint import quietly
@@ -20,7 +21,6 @@ from assay.models.requests import Embed
 from assay.training import saving
 from assay.training.contrastive.recipe import PrivateContrastive
 from assay.training.contrastive.steps import Embedding
-from assay.training.kinds import Progress
 from assay.training.parts import ADAPTERS
 
 

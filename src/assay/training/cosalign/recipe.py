@@ -7,9 +7,9 @@ from pydantic import Field
 
 from assay.core.errors import require_extra
 from assay.core.options import PathText
+from assay.core.progress import Progress
 from assay.core.report import Report
 from assay.models.spec import ModelSpec
-from assay.training.kinds import Progress
 from assay.training.staged import Stage, Staged
 
 

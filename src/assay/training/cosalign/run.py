@@ -9,6 +9,7 @@ from assay.checks.builtin.configs.categories import CATEGORY_NAMES, Categories
 from assay.core.errors import InputError
 from assay.core.files import write_text
 from assay.core.messages import images_in
+from assay.core.progress import Progress
 from assay.core.report import Finding, Report
 from assay.core.text import counted, digest
 from assay.data.suite import read_suite
@@ -19,7 +20,6 @@ from assay.gate.panel import passing_panel
 from assay.training.cosalign.pairing import Prompt, pairs
 from assay.training.cosalign.recipe import CoSAlign
 from assay.training.cosalign.replies import Collector
-from assay.training.kinds import Progress
 from assay.training.workshop import (
     PAIRS_FILE,
     Workshop,

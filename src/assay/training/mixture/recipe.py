@@ -7,8 +7,8 @@ from pydantic import Field
 
 from assay.core.errors import require_extra
 from assay.core.options import PathText
+from assay.core.progress import Progress
 from assay.core.report import Report
-from assay.training.kinds import Progress
 from assay.training.recipe import Part
 from assay.training.staged import Stage, Staged
 

@@ -13,12 +13,12 @@ from pathlib import Path
 import torch
 
 from assay.core.errors import InputError
+from assay.core.progress import Progress
 from assay.core.report import Report
 from assay.core.text import counted, digest
 from assay.data.plain_files import read_documents
 from assay.data.training_rows import TrainingRow, read_training_data
 from assay.models.local.sequences import Tokens
-from assay.training.kinds import Progress
 from assay.training.learner import Learner, Lesson
 from assay.training.mixture.recipe import MixCpt
 from assay.training.objectives import Sft

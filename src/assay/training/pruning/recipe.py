@@ -7,10 +7,10 @@ from pydantic import Field
 
 from assay.core.errors import require_extra
 from assay.core.options import PathText
+from assay.core.progress import Progress
 from assay.core.report import Report
 from assay.data.reader import anchor_source
 from assay.training.auditing import Audited
-from assay.training.kinds import Progress
 
 ByLayer = Literal["magnitude", "wanda", "sparsegpt"]
 Method = Literal["attention", ByLayer]

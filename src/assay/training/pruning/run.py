@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from assay.core.errors import InputError
+from assay.core.progress import Progress
 from assay.core.report import Curve, Figures, Finding, Guarantee, Report
 from assay.core.text import counted, digest
 from assay.data.plain_files import read_documents
@@ -20,7 +21,6 @@ from assay.render.output import write_reports
 from assay.stats.arguments import Floats
 from assay.stats.single_look import t_interval
 from assay.training import saving
-from assay.training.kinds import Progress
 from assay.training.learner import Learner, Lesson
 from assay.training.objectives import Sft
 from assay.training.passages import passages

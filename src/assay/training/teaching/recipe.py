@@ -9,11 +9,11 @@ from pydantic import Field, field_serializer
 from assay.core.errors import require_extra
 from assay.core.functions import anchor_function
 from assay.core.options import PathText
+from assay.core.progress import Progress
 from assay.core.report import Report
 from assay.data.reader import anchor_source
 from assay.models.spec import ModelSpec
 from assay.training.auditing import storable
-from assay.training.kinds import Progress
 from assay.training.recipe import Part
 from assay.training.staged import Stage, Staged
 

@@ -11,6 +11,7 @@ from typing import Any
 from assay.core.errors import InputError, RunError
 from assay.core.files import write_text
 from assay.core.messages import user_turn
+from assay.core.progress import Progress
 from assay.core.report import Curve, Figures, Finding, Guarantee, Report
 from assay.core.text import counted, digest
 from assay.data.training_rows import TrainingRow, read_training_data
@@ -19,7 +20,6 @@ from assay.models.requests import Generate
 from assay.models.spec import ModelSpec
 from assay.stats.rates import rate_interval
 from assay.training.advising import Adviser
-from assay.training.kinds import Progress
 from assay.training.parts import OBJECTIVES
 from assay.training.teaching.corrections import OFFERED, USED, corrected
 from assay.training.teaching.environments import HELD_OUT_EVERY, make_environment

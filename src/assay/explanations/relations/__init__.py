@@ -1,0 +1,1 @@
+"""Linear relational embeddings, and pretraining frequency (arXiv:2504.12459)."""

@@ -1,0 +1,1 @@
+"""A model that is shown only the inputs that leave a probe refused."""

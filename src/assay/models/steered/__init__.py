@@ -1,0 +1,1 @@
+"""A local model with some of its heads pushed along a scale."""

@@ -1,0 +1,1 @@
+"""Thesaurus error detection: TED (arXiv:2503.04113)."""
