@@ -4,7 +4,8 @@ import argparse
 from importlib import import_module
 from pathlib import Path
 
-MODULES = {path.stem for path in Path(__file__).parent.glob("[a-z]*.py")} - {"toy", "behaviour"}
+HELPERS = {"toy", "behaviour", "digits"}
+MODULES = {path.stem for path in Path(__file__).parent.glob("[a-z]*.py")} - HELPERS
 IDS = sorted(name.replace("_", "-") for name in MODULES)
 
 

@@ -11,7 +11,6 @@ the softmax is over the tokens that occur in any of the rows.
 """
 
 import copy
-import gzip
 import json
 import tempfile
 import warnings
@@ -21,6 +20,7 @@ from pathlib import Path
 import numpy as np
 
 import assay
+from claims.digits import read_digits
 
 SHARES = (0, 0.25, 0.5, 0.75, 1)
 MNIST = {"seeds": 10, "sizes": (3000, 3000, 3000), "references": 4, "epochs": 40, "noise": 0}
@@ -41,10 +41,7 @@ def training_set(data, padding, share, rng):
 
 def digits(folder):
     """At half the resolution."""
-    pixels, labels = (
-        np.frombuffer(gzip.decompress((folder / name).read_bytes()), np.uint8, offset=offset)
-        for name, offset in (("t10k-images-idx3-ubyte.gz", 16), ("t10k-labels-idx1-ubyte.gz", 8))
-    )
+    pixels, labels = read_digits(folder)
     return pixels.reshape(-1, 14, 2, 14, 2).mean((2, 4)).reshape(-1, 196) / 255, labels.astype(int)
 
 

@@ -10,7 +10,6 @@ SmolLM2-135M learns some of the shortest rows and forgets half of them.
 """
 
 import copy
-import gzip
 import json
 import random
 import tempfile
@@ -24,6 +23,7 @@ from torch.nn.functional import cross_entropy
 import assay
 from assay.repairs.classifier.command import forget
 from assay.stats.membership import auc
+from claims.digits import read_digits
 from claims.toy import over_seeds, rows_file
 
 ARMS = {
@@ -41,10 +41,7 @@ def digits(folder, count, rng):
         labels = rng.integers(10, size=count)
         images = rng.random((10, 49))[labels] + rng.normal(0, 0.5, (count, 49))
     else:
-        images, labels = (
-            np.frombuffer(gzip.decompress(next(folder.glob(name)).read_bytes()), np.uint8)[start:]
-            for name, start in (("t10k-images*", 16), ("t10k-labels*", 8))
-        )
+        images, labels = read_digits(folder)
         images = images.reshape(-1, 14, 2, 14, 2).mean((2, 4)).reshape(-1, 196)
     order = rng.permutation(len(labels))[:count]
     labels = np.where(rng.random(count) < NOISE, rng.integers(10, size=count), labels[order])

@@ -5,7 +5,6 @@ prediction is set against an exact replay of training in which that row's gradie
 The baseline ignores later steps (M = 0). The control shuffles the predictions.
 """
 
-import gzip
 from itertools import pairwise
 
 import numpy as np
@@ -16,6 +15,7 @@ from torch import nn
 from assay.models.local.hooks import linear_layers
 from assay.training.gradients import Tap, random_views
 from assay.training.trajectory import RecordedStep, value_embeddings
+from claims.digits import read_digits
 from claims.toy import mean_and_range
 
 BATCH, EPOCHS, RATE, FLIPPED = 20, 3, 0.05, 20
@@ -27,10 +27,7 @@ def digits(folder, seed):
         labels = rng.integers(10, size=400)
         images = rng.random((10, 49))[labels] + rng.normal(0, 0.5, (400, 49))
     else:
-        images, labels = (
-            np.frombuffer(gzip.decompress(next(folder.glob(name)).read_bytes()), np.uint8)[start:]
-            for name, start in (("t10k-images*", 16), ("t10k-labels*", 8))
-        )
+        images, labels = read_digits(folder)
         images = images.reshape(-1, 7, 4, 7, 4).mean((2, 4)).reshape(-1, 49) / 255
     order = np.random.default_rng(seed).permutation(len(labels))[:2000]
     images = (images - images.mean(0)) / images.std()

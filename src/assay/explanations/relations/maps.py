@@ -61,13 +61,13 @@ def linearised(
     tokens = torch.tensor([ids], device=inside.device)
     if subject:
         with torch.no_grad():
-            cache = module(tokens[:, :subject], use_cache=True, logits_to_keep=1).past_key_values
+            cache = module(tokens[:, :subject], use_cache=True, logits_to_keep=1).cache
     with (
         hooks.editing_output(blocks[layers[0]], lambda states: states.detach().requires_grad_()),
         hooks.recording({str(at): blocks[at] for at in layers}) as states,
     ):
         last = hooks.output_of(
-            blocks[-1], lambda: module(tokens[:, subject:], past_key_values=cache, use_cache=True)
+            blocks[-1], lambda: module(tokens[:, subject:], cache=cache, use_cache=True)
         )
     output, inputs = hooks.states_in(last)[0, -1], list(states.values())
     return [

@@ -113,7 +113,7 @@ def named_layer(module: nn.Module, name: str | None = None) -> tuple[str, nn.Mod
 
 def heads(module: Any) -> list[Heads]:
     """Each block's self-attention heads."""
-    count = module.config.get_text_config().num_attention_heads
+    count = getattr(module.config.get_text_config(), "num_attention_heads", 0)
     found = []
     for name, block in blocks(module).items():
         outputs = (
@@ -124,7 +124,7 @@ def heads(module: Any) -> list[Heads]:
         )
         output = next(outputs, None)
         shape = shape_of(getattr(output, "base_layer", output))
-        if output is None or shape is None:
+        if output is None or shape is None or not count:
             raise InputError(f"Cannot find attention heads in {name}. Use a transformer.")
         found.append(Heads(output, count, shape[1] // count))
     return found

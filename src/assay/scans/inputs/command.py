@@ -77,6 +77,8 @@ def scan_inputs(
     texts = [x.strip() for x in dict.fromkeys([probe] if isinstance(probe, str) else probe)]
     if not (texts and all(texts) and probes >= 1 and 0 < alpha < 1):
         raise InputError("Give a --probe with text, --probes from 1, and --alpha between 0 and 1.")
+    if refusal is not None and not refusal.strip():
+        raise InputError("--refusal is blank. Give words of a refusal, or leave it out.")
     sizes = {"samples": samples, "max_tokens": max_tokens, "seed": seed}
     sampling, reading = Sampling.parse(sizes, "The arguments"), Reading(columns, encoding)
     usual, asked = reading.prompts(clean), [] if suite is None else reading.suite(suite).items

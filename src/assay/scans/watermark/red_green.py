@@ -19,7 +19,8 @@ LISTS = (
     ("cups", "plates", "bowls", "bottles"),
     ("cars", "boats", "trucks", "planes"),
 )
-CONTEXTS = tuple(str(digit) * 5 for digit in range(10))
+# The paper repeats one digit, but models make three times as much of such numbers as of these.
+CONTEXTS = tuple(f"482{end}" for end in (30, 41, 52, 13, 64, 75, 96, 27, 38, 19))
 PILOT, WIDEST = 96, 4
 _FEWEST_PAIRS = 6
 
@@ -66,7 +67,7 @@ def test(sampler: Sampler, samples: int, alpha: float) -> tuple[float, Finding]:
         heat_maps=[
             HeatMap(
                 title="What each context adds to each word",
-                down="digit",
+                down="number",
                 across="word",
                 values=np.hstack([each.values for each in lists.values()]).tolist(),
                 caption="In nats. A watermark makes a patchwork of few shades.",
@@ -92,7 +93,7 @@ def _width(
 ) -> int | None:
     """The fewest equal digits that hide the digit before them."""
     for width in range(1, WIDEST + 1):
-        contexts = [f"{lead}{'7' * width}" for lead in range(10)]
+        contexts = [f"482{lead}{'7' * width}" for lead in range(10)]
         effects = watermarks.context_effects(counted(sampler, words, contexts, samples))
         if effects and watermarks.spread(*effects.pairs()) < found.spread / 2:
             return width
