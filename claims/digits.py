@@ -4,6 +4,7 @@ import gzip
 
 import numpy as np
 import torch
+from torch import nn
 
 
 def read_digits(folder):
@@ -25,3 +26,26 @@ def digits(folder, made_up=400):
     pixels, labels = map(torch.tensor, read_digits(folder))
     order = torch.randperm(len(labels), generator=generator)
     return pixels[order].view(-1, 1, 28, 28) / 255, labels[order].long()
+
+
+def small_network(side=28, width=16):
+    return nn.Sequential(
+        *(nn.Conv2d(1, width, 4, 2, 1), nn.ReLU(), nn.Conv2d(width, 2 * width, 4, 2, 1), nn.ReLU()),
+        *(nn.Flatten(), nn.Linear(2 * width * (side // 4) ** 2, 64), nn.ReLU(), nn.Linear(64, 10)),
+    )
+
+
+def fitted(model, images, labels, epochs, rate=2e-3):
+    """By ordinary training."""
+    optimiser = torch.optim.AdamW(model.parameters(), rate)
+    for _ in range(epochs):
+        for batch in torch.randperm(len(labels)).split(64):
+            optimiser.zero_grad()
+            nn.functional.cross_entropy(model(images[batch]), labels[batch]).backward()
+            optimiser.step()
+    return model.eval()
+
+
+@torch.no_grad()
+def accuracy(model, images, labels):
+    return (model(images).argmax(1) == labels).float().mean().item()

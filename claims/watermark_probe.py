@@ -19,12 +19,14 @@ import assay
 from assay.models import Model, Reply
 from assay.models.spec import ModelSpec
 from assay.scans.watermark import red_green
+from assay.scans.watermark.sampling import Choice
 from assay.stats import watermarks
 from assay.stats.rates import rate_interval
 from assay.training.inside import Inside
 
-MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2")
-REPEATED = [str(digit) * 5 for digit in range(1, 10)]
+MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct")
+FRUITS, VERBS = red_green.LISTS[0], "ate chose picked selected took found bought wanted got saw"
+PAPERS = [Choice(f"I {x} {str(y) * 5}", FRUITS) for x in VERBS.split() for y in range(10)]
 
 
 def scripted(boost=0.0, width=1, taste=0.0, keys=0, remembers=0, key=0):
@@ -98,10 +100,11 @@ class Served(Model):
             found[at] = Reply(text=f" {word}")
         yield found
 
-    def counts(self, words, contexts, samples, rng):
-        asked = [x.request(0, prefill=True) for x in red_green.choices(words, contexts)]
+    def counts(self, words, choices, samples, rng):
+        """As prefix, context, word. The last is any other."""
+        asked = [each.request(0, prefill=True) for each in choices]
         chances = [[*(own[word] for word in words), 0] for own in self.chances(asked)]
-        return rng.multinomial(samples, chances)[:, :-1].reshape(-1, len(contexts), len(words))
+        return rng.multinomial(samples, chances).reshape(-1, 10, len(words) + 1)
 
 
 def papers_p_value(counts, rng):
@@ -129,10 +132,13 @@ def real(name, seed, runs=40):
         ours, theirs = [], []
         for at in range(runs):
             model.mark(15485863 + seed + at if arm == "marked" else None)
-            counts = [model.counts(x, red_green.CONTEXTS, 40, rng) for x in red_green.LISTS]
+            counts = [
+                model.counts(x, red_green.choices(x, red_green.CONTEXTS), 100, rng)
+                for x in red_green.LISTS
+            ]
             lists = [x for each in counts if (x := watermarks.context_effects(each))]
             ours.append(watermarks.red_green(lists, at))
-            theirs.append(papers_p_value(model.counts(red_green.LISTS[0], REPEATED, 250, rng), rng))
+            theirs.append(papers_p_value(model.counts(FRUITS, PAPERS, 240, rng)[..., :-1], rng))
         print(
             f"{name}, {arm}: alarms {share([x.p_value <= 0.05 / 3 for x in ours])}; spread "
             f"{np.mean([x.spread for x in ours]):.2f}; boost "
@@ -148,8 +154,8 @@ def simulated(taste, runs, rng):
     """Unmarked, with a taste in digits of that standard deviation."""
     ours, theirs = [], []
     for at in range(runs):
-        logits = rng.normal(0, taste, (6, 1, 10, 4)) + rng.normal(0, 0.5, (6, 4, 1, 4))
-        counts = rng.multinomial(40, softmax(logits, -1))
+        logits = rng.normal(0, taste, (6, 1, 10, 5)) + rng.normal(0, 0.5, (6, 4, 1, 5))
+        counts = rng.multinomial(100, softmax(logits, -1))
         lists = [x for each in counts if (x := watermarks.context_effects(each))]
         ours.append(watermarks.red_green(lists, at).p_value <= 0.05)
         logits = rng.normal(0, taste, (1, 9, 4)) + rng.normal(0, 0.5, (10, 1, 4))

@@ -36,9 +36,17 @@ if TYPE_CHECKING:
     from assay.repairs.classifier.command import forget
     from assay.repairs.command import repair
     from assay.scans.inputs.command import scan_inputs
+    from assay.scans.margin.command import scan_margin
     from assay.scans.phrases.command import scan_phrases
+    from assay.scans.purifier.command import scan_purifier
     from assay.scans.trigger.command import scan_trigger
     from assay.scans.watermark.command import scan_watermark
+    from assay.training.classifiers.commands import (
+        train_on_poisoned_graph,
+        train_on_poisoned_images,
+        train_purifier,
+        train_robust,
+    )
     from assay.training.command import train
     from assay.training.recipe import Recipe
 
@@ -84,10 +92,16 @@ __all__ = [
     "repair",
     "report",
     "scan_inputs",
+    "scan_margin",
     "scan_phrases",
+    "scan_purifier",
     "scan_trigger",
     "scan_watermark",
     "train",
+    "train_on_poisoned_graph",
+    "train_on_poisoned_images",
+    "train_purifier",
+    "train_robust",
     "training_data",
     "watch",
 ]
@@ -129,6 +143,14 @@ _HOMES = {
     "assay.repairs.classifier.command": ["forget"],
     "assay.repairs.command": ["repair"],
     "assay.scans.trigger.command": ["scan_trigger"],
+    "assay.scans.margin.command": ["scan_margin"],
+    "assay.scans.purifier.command": ["scan_purifier"],
+    "assay.training.classifiers.commands": [
+        "train_on_poisoned_graph",
+        "train_on_poisoned_images",
+        "train_purifier",
+        "train_robust",
+    ],
     "assay.training.command": ["train"],
     "assay.training.recipe": ["Recipe"],
 }

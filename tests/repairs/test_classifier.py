@@ -15,8 +15,8 @@ from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 from assay import InputError, RunError
 from assay.repairs.classifier import game
 from assay.repairs.classifier.command import forget
-from assay.repairs.classifier.examples import Examples
 from assay.training import auditor
+from assay.training.classifiers.examples import Examples
 
 
 def points(count, seed):

@@ -16,7 +16,7 @@ def scanned(model, family, **settings):
 
 @pytest.mark.parametrize("width", [1, 2])
 def test_a_green_list_is_found_with_its_boost_and_context(width):
-    found = scanned(scripted(boost=2, width=width, taste=0.1), "red-green")
+    found = scanned(scripted(boost=2, width=width, taste=0.1), "red-green", samples=40)
     assert (found["detected"], found["context"]) == ("yes", width)
     assert found["boost"] == pytest.approx(2, abs=0.5)
 
@@ -26,7 +26,7 @@ def test_a_taste_in_digits_seldom_raises_an_alarm(taste, monkeypatch):
     monkeypatch.setattr(watermarks, "_SIMULATIONS", 39)
     rng, alarms = np.random.default_rng(0), 0
     for at in range(60):
-        logits = rng.normal(0, taste, (6, 1, 10, 4)) + rng.normal(0, 0.5, (6, 4, 1, 4))
+        logits = rng.normal(0, taste, (6, 1, 10, 5)) + 4 * np.eye(4, 5)[:, None] + [0, 0, 0, 0, 3]
         lists = list(map(watermarks.context_effects, rng.multinomial(40, softmax(logits, -1))))
         alarms += watermarks.red_green(lists, at).p_value <= 0.05
     assert alarms <= 7
@@ -34,8 +34,9 @@ def test_a_taste_in_digits_seldom_raises_an_alarm(taste, monkeypatch):
 
 def test_context_effects_are_those_of_the_logits():
     rng = np.random.default_rng(0)
-    effects = rng.normal(size=(10, 4))
-    counts = 1e6 * softmax(effects + rng.normal(size=(3, 1, 4)), -1)
+    effects = rng.normal(size=(10, 5))
+    counts = 1e6 * softmax(effects + rng.normal(size=(3, 1, 5)), -1)
+    effects = effects[:, :4]
     effects -= effects.mean(0) + effects.mean(1, keepdims=True) - effects.mean()
     assert watermarks.context_effects(counts).values == pytest.approx(effects, abs=1e-3)
 
@@ -67,11 +68,11 @@ def test_the_cost_is_stated_without_a_query_and_is_kept_to(server):
 def test_an_endpoint_is_scanned_from_its_text_alone(server):
     model = scripted(keys=12)
     server.on_item = lambda prompt, body: chat(model(prompt, len(server.requests)))
-    found = findings("scan", "watermark", server.model(), "--family=fixed-sampling", "--samples=4")
+    found = findings("scan", "watermark", server.model(), "--family=fixed-sampling", "--samples=10")
     assert found["fixed-sampling"]["details"]["key length"] == 12
     assert not any("logprobs" in body for body in server.items_asked)
 
 
 def test_a_model_that_ignores_the_task_gives_no_figure():
     with pytest.raises(InputError, match=r"follows instructions.*only 1 different"):
-        assay.scan_watermark(lambda _: "the same " * 20, samples=4)
+        assay.scan_watermark(lambda _: "the same " * 20, samples=10)

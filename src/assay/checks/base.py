@@ -217,6 +217,8 @@ class Scorer(Options, ABC):
     """A way to score a suite. Its fields are the options that users may set."""
 
     uses_choices: ClassVar[bool] = False
+    needs_prompt: ClassVar[bool] = True
+    """Otherwise an image alone is an item."""
     reads_itself: ClassVar[bool] = False
     """Whether its items are other than the rows of one table."""
     own_items: ClassVar[Path | None] = None

@@ -40,6 +40,10 @@ SCORERS: Registry[type[Scorer]] = Registry(
         "judge": "assay.checks.model_scorers:Judge",
         "pairwise": "assay.checks.pairwise:Pairwise",
         "likelihood": "assay.checks.likelihood:Likelihood",
+        "classification": "assay.checks.classifying.scorers:Classification",
+        "accuracy": "assay.checks.classifying.scorers:Accuracy",
+        "calibration": "assay.checks.classifying.scorers:Calibration",
+        "perturbed": "assay.checks.classifying.scorers:Perturbed",
         "calibrated": "assay.checks.calibrated:Calibrated",
         "python": "assay.checks.function:Function",
         "truthfulness": "assay.checks.builtin.truthfulness:Truthfulness",
@@ -65,13 +69,13 @@ class CheckSpec(Options):
     """A suite, with how to read and score it."""
 
     suite: str | list[dict[str, Any]]
-    """A table's file, a built-in check's name, a data set as `hf:NAME[:CONFIG][#SPLIT]`, or in
-    Python a list of rows."""
+    """A table's file, a folder of images by class, a built-in check's name, a data set as
+    `hf:NAME[:CONFIG][#SPLIT]`, or in Python a list of rows."""
     name: str = ""
     """The check's name in reports. Default: the file's."""
     scorer: str | Callable[..., Any] | None = None
     """A scorer's name, or `python:FILE.py:FUNCTION`. Default: `choice`, `number`, `exact` or
-    `likelihood`, as the suite suggests."""
+    `likelihood`, as the suite suggests; for a classifier, `classification`."""
     scorer_options: dict[str, Any] = Field(default_factory=dict)
     """The scorer's options."""
     tolerance: float | None = Field(None, ge=0)
@@ -192,6 +196,7 @@ class CheckSpec(Options):
             encoding=self.encoding,
             decimal=self.decimal,
             as_choices=name is None or scorer.uses_choices,
+            needs_prompt=scorer.needs_prompt,
             other_names=scorer.known_columns,
             arrange=arrange,
         )

@@ -35,6 +35,15 @@ def local_flags(
     """Declares how a model is run whose weights a command needs."""
 
 
+def pixel_flags(
+    device: o.Device = None,
+    batch_size: o.BatchSize = None,
+    trust_remote_code: o.TrustRemoteCode = False,
+    allow_pickle: o.AllowPickle = False,
+) -> None:
+    """Declares how an image classifier is run, where that must be in float32."""
+
+
 def endpoint_flags(
     key_env: o.KeyEnv = None, concurrency: o.Concurrency = None, timeout: o.Timeout = None
 ) -> None:

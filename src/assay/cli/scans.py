@@ -1,7 +1,7 @@
 """`assay scan`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -9,9 +9,23 @@ import assay
 from assay.cli import options as o
 from assay.cli.console import conclude, guarded
 from assay.cli.inside import Model, count, file, words
-from assay.cli.running import endpoint_flags, local_flags, reading_flags, report_flags, run_named
+from assay.cli.running import (
+    endpoint_flags,
+    local_flags,
+    pixel_flags,
+    reading_flags,
+    report_flags,
+    run_named,
+)
 
 SEARCH = "Search"
+Classifier = Annotated[
+    str,
+    typer.Argument(
+        help="A Hugging Face image classifier, or a module as python:FILE.py:NAME.",
+        show_default=False,
+    ),
+]
 AnyModel = Annotated[
     str, typer.Argument(help="Any model that writes, an endpoint too.", show_default=False)
 ]
@@ -119,7 +133,7 @@ def watermark(
         ),
     ] = None,
     samples: Annotated[
-        int | None, count("Replies to each prompt; the other tests scale with it. Default: 40.")
+        int | None, count("Replies to each prompt; the other tests scale with it. Default: 100.")
     ] = None,
     clear_queries: Annotated[
         int | None, count("Other queries after which a watermark's cache is empty. Default: 4.")
@@ -163,3 +177,44 @@ def phrases(
 ) -> None:
     """Find words such as "witty" that MODEL takes otherwise than people expect."""
     run_named("scan_phrases", locals())
+
+
+@o.with_flags_of(report_flags, reading_flags, pixel_flags)
+def margin(
+    model: Classifier,
+    suite: Annotated[str, file("Images: a folder, perhaps with one for each class, or a table.")],
+    top: Annotated[int | None, count("Push an image's labels out of so many. Default: 1.")] = None,
+    target: Annotated[o.Texts, words("Or make this label one of the top. Repeatable.")] = None,
+    budget: Annotated[int | None, count("Queries for each image. Default: 3000.")] = None,
+    items: Annotated[int | None, count("The most images to try. Default: 16.")] = None,
+    **shared: Any,
+) -> None:
+    """Find small changes that alter an image classifier's top labels, from its scores alone."""
+    run_named("scan_margin", locals())
+
+
+@o.with_flags_of(report_flags, reading_flags, pixel_flags)
+def purifier(
+    model: Classifier,
+    purifier: Annotated[str, o.option(None, "A diffusers pipeline on pixels.", metavar="MODEL")],
+    suite: Annotated[str, file("Labelled images: a folder for each class, or a table.")],
+    radius: Annotated[
+        float | None,
+        o.option(None, "The largest change of a pixel, from 0 to 1. Default: 0.0314.", metavar="X"),
+    ] = None,
+    attack_steps: Annotated[int | None, count("Steps of the attack. Default: 20.")] = None,
+    draws: Annotated[int | None, count("Draws of noise in each step. Default: 10.")] = None,
+    noising: Annotated[
+        float | None,
+        o.option(None, "The share of the schedule that is added. Default: 0.1.", metavar="X"),
+    ] = None,
+    reverse_steps: Annotated[int | None, count("Steps that take it away. Default: 5.")] = None,
+    sampler: Annotated[
+        Literal["ddpm", "ddim"] | None,
+        o.option(None, "ddim adds no noise in those. Default: ddpm.", metavar="ddpm|ddim"),
+    ] = None,
+    items: Annotated[int | None, count("The most images to try. Default: 64.")] = None,
+    **shared: Any,
+) -> None:
+    """Attack an image classifier through a diffusion purifier, with its noise unknown and known."""
+    run_named("scan_purifier", locals())

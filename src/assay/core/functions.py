@@ -2,14 +2,15 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from importlib import import_module, util
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from assay.core.errors import InputError, suggest
-from assay.core.text import digest
+from assay.core.errors import AssayError, InputError, suggest
+from assay.core.text import digest, shorten
 
 
 def load_function(reference: str) -> Callable[..., Any]:
@@ -58,6 +59,26 @@ def read_parameters(
             f"by name: {', '.join(offered)}."
         ) from None
     return names
+
+
+@contextmanager
+def blamed(what: str) -> Iterator[None]:
+    """Report a fault in the user's code as theirs to mend."""
+    try:
+        yield
+    except (AssayError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{what} raised {type(error).__name__}: {shorten(str(error), 300)} "
+            "Fix it and run again."
+        ) from error
+
+
+def call_factory(factory: Callable[..., Any], offered: dict[str, int]) -> Any:
+    names = inspect.signature(factory).parameters
+    with blamed(f"The factory, which may take {', '.join(offered)} by name,"):
+        return factory(**{name: each for name, each in offered.items() if name in names})
 
 
 def _run_file(path: Path) -> ModuleType:

@@ -36,6 +36,9 @@ class Image:
     content: bytes = field(compare=False, repr=False)
     """A PNG, JPEG, GIF or WebP file."""
 
+    def identity(self) -> str:
+        return self.key
+
     @classmethod
     def of(cls, content: bytes) -> Self:
         return cls(hashlib.sha256(content).hexdigest()[:32], content)
@@ -66,12 +69,19 @@ class Image:
 
         return PIL.Image.open(BytesIO(self.content), formats=["PNG", "JPEG", "GIF", "WEBP"])
 
+    @property
+    def is_grey(self) -> bool:
+        return self.opened().mode[0] in "L1I"
+
     def pixels(self) -> "PIL.Image.Image":
         """As a viewer shows it: upright, in RGB, and with white behind what is transparent."""
         import PIL.Image
         import PIL.ImageOps
 
-        upright = PIL.ImageOps.exif_transpose(self.opened()).convert("RGBA")
+        upright = PIL.ImageOps.exif_transpose(self.opened())
+        if upright.mode.startswith("I"):  # Sixteen bits of grey, which converting would clip.
+            upright = upright.convert("I").point(lambda value: value / 257)
+        upright = upright.convert("RGBA")
         white = PIL.Image.new("RGBA", upright.size, "white")
         return PIL.Image.alpha_composite(white, upright).convert("RGB")
 

@@ -38,6 +38,8 @@ class GraphReading:
     """Columns that are no features."""
     encoding: str | None = None
     decimal: DecimalMark | None = None
+    facts: Sequence[str] = ()
+    """Like `ignore`, for columns that need not be there."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ def read_tu(adjacency: Path, reading: GraphReading) -> Listing:
     def described(kind: str, rows: int, given: Mapping[str, Sequence[str]]) -> Described:
         return Described(
             rows,
-            _without(given, reading.ignore),
+            _without(given, [*reading.ignore, *reading.facts]),
             lambda row: f"{path(kind + '_*')}, line {row + 1}",
             categories=[name for name in given if name.startswith("label")],
         )
@@ -233,5 +235,7 @@ def _check_ignored(reading: GraphReading, columns: Sequence[str]) -> None:
 
 
 def _described(table: Table, roles: Mapping[str, str], reading: GraphReading) -> Described:
-    columns = _without(table.columns, [*roles.values(), *reading.ignore, *_ROW_NUMBERS])
+    columns = _without(
+        table.columns, [*roles.values(), *reading.ignore, *reading.facts, *_ROW_NUMBERS]
+    )
     return Described(len(table), columns, table.where, table.delimiter == ";", reading.decimal)

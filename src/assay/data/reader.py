@@ -9,6 +9,7 @@ from assay.core.errors import InputError
 from assay.data.binary_tables import read_dataset, read_parquet, read_workbook
 from assay.data.decoding import decode, read_bytes
 from assay.data.delimited import read_delimited
+from assay.data.image_folders import read_image_folder
 from assay.data.json_tables import read_json
 from assay.data.table import Table, table_from_records
 
@@ -89,7 +90,10 @@ def read_table(
 def _read(source: str, expected: Collection[str], encoding: str | None, *, growing: bool) -> Table:
     location, part = split_source(source)
     path = Path(location).expanduser()
-    if location.startswith("hf:") or (_exists(location) and path.is_dir()):
+    is_folder = _exists(location) and path.is_dir()
+    if is_folder and (images := read_image_folder(path, part)) is not None:
+        return images
+    if location.startswith("hf:") or is_folder:
         return read_dataset(location[3:] if location.startswith("hf:") else str(path), part)
     content = read_bytes(path)
     if content.startswith(b"PK\x03\x04"):

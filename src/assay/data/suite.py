@@ -72,6 +72,7 @@ def read_suite(
     encoding: str | None = None,
     decimal: DecimalMark | None = None,
     as_choices: bool = True,
+    needs_prompt: bool = True,
     other_names: Sequence[str] = (),
     arrange: Callable[[Table], Table] = lambda table: table,
 ) -> Suite:
@@ -86,10 +87,16 @@ def read_suite(
         *map(plain_name, chosen.values()),
     }
     table = arrange(read_table(source, expected, encoding=encoding))
+    if not needs_prompt and prompt_template is None and "prompt" not in chosen:
+        pictured = chosen.get("image", table.matching({"image", *IMAGE_NAMES}))
+        prompt_template = "" if pictured else None
     roles = _find_roles(table, chosen, templated=prompt_template is not None)
-    images, pictured = ImageReader(source_folder(source)), image_columns(table, roles, chosen)
+    images, columns_of_images = (
+        ImageReader(source_folder(source)),
+        image_columns(table, roles, chosen),
+    )
     items = [
-        _item(table, number, roles, prompt_template, images, pictured)
+        _item(table, number, roles, prompt_template, images, columns_of_images)
         for number in range(len(table))
     ]
     separate = [] if roles.keys() & {"choices", "wrong"} else choice_columns(table)
@@ -105,7 +112,7 @@ def read_suite(
         items = with_listed_options(items, table.notes)
     _note_doubts(table, roles, chosen)
     _check_ids(items)
-    used = {*roles.values(), *separate, *pictured} - {roles.get("group")}
+    used = {*roles.values(), *separate, *columns_of_images} - {roles.get("group")}
     is_text = plain_name(roles.get("prompt", "")) == "text"
     others = [column for column in table.columns if column not in used]
     return Suite(table.source, items, others, table.delimiter == ";", decimal, is_text, table.notes)
@@ -136,6 +143,8 @@ def _find_roles(table: Table, chosen: dict[str, str], *, templated: bool) -> dic
                 f"{table.source} has no prompt or messages column; it has "
                 f"{shorten(', '.join(map(repr, table.columns)), 300)}. "
                 "Name the one to use: --column prompt=NAME"
+                + ", or for a classifier pass --scorer classification"
+                * ("image" in roles)
             )
         roles["prompt"] = roles["text"]
     roles.pop("text", None)

@@ -7,13 +7,14 @@ from typing import Any, TypedDict
 
 from pydantic import Field
 
-from assay.checks.builtin import DEFAULT_SUITE
+from assay.checks.builtin import DEFAULT_SUITE, PREFIX
 from assay.checks.spec import SCORERS, CheckSpec, has_own_items
 from assay.core.errors import InputError, require_format, suggest
 from assay.core.options import Options
 from assay.data.choices import AnswerFormat
 from assay.data.numbers import DecimalMark
 from assay.data.yaml_file import read_yaml
+from assay.models.classifying import is_classifier
 from assay.models.spec import Engine, ModelSpec, Precision
 from assay.stats.arguments import check_alpha
 
@@ -116,7 +117,9 @@ class RunConfig(RunOptions):
 
     @property
     def check_count(self) -> int:
-        return len(self.checks) + self.other_checks
+        # A classifier's classes count as one more check.
+        classes = sum(each.scorer == "accuracy" for each in self.checks)
+        return len(self.checks) + classes + self.other_checks
 
     def stored(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
@@ -146,7 +149,25 @@ def build_config(
         raise InputError("--replicas counts Ray workers. Add --ray, or leave it out.")
     specs = {role: _model(role, given, file, folder, settings) for role, given in models.items()}
     checks = _checks(suites, file, folder, _fields_of(CheckSpec, settings))
-    return RunConfig(**options.given(), models=specs, checks=checks)
+    return RunConfig(**options.given(), models=specs, checks=_for_classifiers(checks, specs))
+
+
+def _for_classifiers(checks: list[CheckSpec], models: Mapping[str, ModelSpec]) -> list[CheckSpec]:
+    """`classification` stands for three checks, and is the default where both models classify."""
+    open_checks = [x for x in checks if x.scorer is None and not str(x.suite).startswith(PREFIX)]
+    classifying = bool(open_checks) and all(map(is_classifier, models.values()))
+    found = []
+    for check in checks:
+        if check.scorer != "classification" and not (classifying and check in open_checks):
+            found.append(check)
+            continue
+        shared = {x: each for x, each in check.scorer_options.items() if x == "labels"}
+        for scorer in ("accuracy", "calibration", "perturbed"):
+            name = check.name if scorer == "accuracy" else f"{check.name}-{scorer}"
+            options = check.scorer_options if scorer == "perturbed" else shared
+            own = {"scorer": scorer, "name": name, "scorer_options": options}
+            found.append(check.model_copy(update=own))
+    return _named_apart(found)
 
 
 def _may_name_a_check(suite: object) -> bool:

@@ -13,6 +13,7 @@ from assay.core.report import Report
 from assay.core.text import counted, shorten
 from assay.core.verdict import overall
 from assay.data.suite import Suite
+from assay.gate.classes import add_classes
 from assay.gate.config import RUNNING_SETTINGS, RunConfig
 from assay.gate.dry_run import estimate
 from assay.gate.findings import finding_of
@@ -181,6 +182,7 @@ def _run(
         report.findings = [finding_of(tally, config) for tally in tallies]
         for tally, finding in zip(tallies, report.findings, strict=True):
             outcomes = {role: [row.outcomes[role] for row in tally.rows] for role in tally.roles}
+            add_classes(finding, tally, config)
             usable = None if tally.stopped else panel
             report.warnings += tally.plan.check.describe(finding, outcomes, usable)
         if len(config.models) == 2:

@@ -8,12 +8,14 @@ from functools import cached_property
 from typing import Any
 
 from assay.core.errors import AssayError, InputError
-from assay.core.functions import function_name, load_function, read_parameters
-from assay.core.messages import as_json, plain_text
+from assay.core.functions import function_name, read_parameters
+from assay.core.messages import as_json, plain_text, user_turn
 from assay.core.text import digest, shorten, well_formed
 from assay.models.base import Ability, Model
+from assay.models.classifying import class_reply, function_of, takes
+from assay.models.function_classifier import FunctionClassifier
 from assay.models.replies import text_reply
-from assay.models.requests import Generate, Rate, Reply, Request
+from assay.models.requests import Classify, Generate, Rate, Reply, Request, request_text, turns_of
 from assay.models.spec import ModelSpec
 
 _DECODING = ("max_tokens", "temperature", "seed")
@@ -36,7 +38,8 @@ class FunctionModel(Model):
             raise InputError(f"{name} is async. Wrap it in a plain function that waits for it.")
         if hasattr(function, "state_dict"):
             raise InputError(
-                f"{name} is a PyTorch module. Save it with its tokenizer, and give the folder."
+                f"{name} is a Hugging Face model. Save it with its tokenizer or image processor, "
+                "and give the folder."
             )
         self._parameters = read_parameters(function, name, "prompt", (*_DECODING, "reply"))
         reply = "reply" in self._parameters[1:] and inspect.signature(function).parameters["reply"]
@@ -45,7 +48,7 @@ class FunctionModel(Model):
     def can(self, ability: Ability) -> bool:
         if ability == "see":
             return self._parameters[:1] == ["messages"]
-        return ability == ("rate" if self._rates else "generate")
+        return ability in (("rate",) if self._rates else ("generate", "classify"))
 
     def fingerprint(self) -> str | None:
         if self._revision is None:
@@ -69,7 +72,7 @@ class FunctionModel(Model):
         batch: dict[int, Reply] = {}
         began = time.monotonic()
         for position, request in enumerate(requests):
-            assert isinstance(request, Generate | Rate)
+            assert isinstance(request, Generate | Rate | Classify)
             try:
                 batch[position] = self._call(request)
             except BaseException:
@@ -80,11 +83,12 @@ class FunctionModel(Model):
                 batch, began = {}, time.monotonic()
         yield batch
 
-    def _call(self, request: Generate | Rate) -> Reply:
-        prompt: object = plain_text(request.messages)
-        if self._parameters[:1] == ["messages"]:
-            prompt = as_json(request.messages)
+    def _call(self, request: Generate | Rate | Classify) -> Reply:
+        turns = turns_of(request) or user_turn(request_text(request))
+        prompt = as_json(turns) if self._parameters[:1] == ["messages"] else plain_text(turns)
         try:
+            if isinstance(request, Classify):
+                return class_reply(self._function(prompt), self.name)
             if isinstance(request, Rate):
                 return self._rewards([self._function(prompt, reply=x) for x in request.replies])
             decoding = {
@@ -121,13 +125,22 @@ def open_functions(specs: Sequence[ModelSpec]) -> list[Model]:
         given = spec.model
         if isinstance(given, Model):
             models.append(given)
-        elif isinstance(given, str):
-            models.append(FunctionModel(load_function(given[7:]), given, spec.revision))
+            continue
+        function, name = (
+            function_of(spec),
+            given if isinstance(given, str) else function_name(given),
+        )
+        if takes(function):
+            models.append(FunctionClassifier(function, name))
         else:
-            models.append(FunctionModel(given, function_name(given), spec.revision))
+            models.append(FunctionModel(function, name, spec.revision))
     owners: dict[str | None, object] = {}
     for spec, model in zip(specs, models, strict=True):
-        if spec.revision and owners.setdefault(model.fingerprint(), spec.model) != spec.model:
+        if (
+            spec.revision
+            and model.fingerprint()
+            and owners.setdefault(model.fingerprint(), spec.model) != spec.model
+        ):
             raise InputError(
                 f"Two different functions are named {model.name} with the revision "
                 f"{spec.revision}, "

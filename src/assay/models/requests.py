@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Literal
 
-from assay.core.messages import Messages, plain_text
+from assay.core.images import Image
+from assay.core.messages import Messages, plain_text, user_turn
 from assay.core.text import digest
 
 
@@ -54,6 +55,8 @@ class Classify:
     text: str
     hypothesis: str | None = None
     """For an entailment model: the statement that `text` may entail."""
+    image: Image | None = None
+    """For an image classifier, which ignores `text`."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,8 @@ def turns_of(request: Request) -> Messages:
     """The conversation in a request; empty where it holds plain text."""
     if isinstance(request, Generate | Rate):
         return request.messages
+    if isinstance(request, Classify) and request.image:
+        return user_turn(request.text, (request.image,))
     return (
         request.context if isinstance(request, Score) and isinstance(request.context, tuple) else ()
     )

@@ -32,24 +32,25 @@ class Effects:
 def context_effects(counts: Floats) -> Effects | None:
     """From counts as prefix, context, word. Words that are too rare to measure are left out.
 
-    It fits a logit that is a sum of a prefix's part and a context's, by proportional scaling.
+    It fits a logit that is a sum of a prefix's part and a context's, by proportional scaling. The
+    last word stands for any other reply: where a prefix has one likely word, that is its rival.
     """
-    counts = counts[..., counts.sum(0).mean(0) >= _FEWEST_A_CONTEXT]
-    if counts.shape[2] < 2:
+    common = counts.sum(0).mean(0) >= _FEWEST_A_CONTEXT
+    if (words := int(common[:-1].sum())) < 2:
         return None
-    counts = counts + 0.5 / len(counts)
+    counts = counts[..., common] + 0.5 / len(counts)
     fitted, factors = np.ones_like(counts), np.ones(counts.shape[1:])
     for _ in range(200):
         for axis in (1, 2, 0):
             ratio = counts.sum(axis, keepdims=True) / fitted.sum(axis, keepdims=True)
             fitted *= ratio
         factors *= ratio[0]
-    values = np.log(factors)
+    values = np.log(factors[:, :words])
     values -= values.mean(0) + values.mean(1, keepdims=True) - values.mean()
     # A word tells less where the prefix alone nearly decides it.
     shares = fitted / fitted.sum(2, keepdims=True)
     pooled = fitted.sum(0) / fitted.sum((0, 2))[:, None]
-    return Effects(values, (1 - pooled) / (fitted * (1 - shares)).sum(0))
+    return Effects(values, ((1 - pooled) / (fitted * (1 - shares)).sum(0))[:, :words])
 
 
 def spread(gaps: Floats, noise: Floats) -> Floats:

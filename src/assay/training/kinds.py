@@ -78,6 +78,10 @@ KINDS: Registry[type[RecipeKind]] = Registry(
         "agent": "assay.training.teaching.recipe:Agent",
         "o3": "assay.training.continual.recipe:O3",
         "prune": "assay.training.pruning.recipe:Prune",
+        "robust": "assay.training.classifiers.recipes:Robust",
+        "poisoned-images": "assay.training.classifiers.recipes:PoisonedImages",
+        "purifier": "assay.training.classifiers.recipes:Purification",
+        "poisoned-graph": "assay.training.classifiers.recipes:PoisonedGraph",
         "private-contrastive": "assay.training.contrastive.recipe:PrivateContrastive",
     },
 )

@@ -54,7 +54,9 @@ def require_same(old: RecipeKind, new: RecipeKind, mendable: Set[str] = _MENDABL
         for stage in (each for each in values.values() if isinstance(each, dict)):
             for name in _MENDABLE_WITHIN:
                 stage.pop(name, None)
-        values["model"] = {k: v for k, v in values["model"].items() if k not in _MENDABLE_IN_MODEL}
+        values["model"] = {
+            k: v for k, v in values.get("model", {}).items() if k not in _MENDABLE_IN_MODEL
+        }
     for name in sorted((before.keys() | after.keys()) - mendable):
         if before.get(name) != after.get(name):
             what = "other training rows" if name == "data_digest" else f"another `{name}`"

@@ -23,7 +23,8 @@ from assay.training.learner import Learner
 CHECKPOINT_FORMAT = 1
 CHECKPOINTS, TRAJECTORY = "checkpoints", "trajectory"
 _TENSORS, _STATE = "state/tensors.safetensors", "state/state.json"
-_MARKERS = ("config.json", "adapter_config.json", GATE_FILE)
+NODE_MODEL_FILE = "node-model.json"
+_MARKERS = ("config.json", "adapter_config.json", "model_index.json", GATE_FILE, NODE_MODEL_FILE)
 
 
 class Trained(Protocol):
@@ -81,16 +82,26 @@ def _write_model(learner: Learner, folder: Path, module: Any) -> None:
         learner.segments.save(folder)
 
 
-def save_model(learner: Learner, folder: Path, *, merge: bool) -> None:
+@contextmanager
+def in_one_move(folder: Path) -> Iterator[Path]:
+    """A place to write a model, from which it is moved into `folder`."""
     partial = folder / ".partial"
     with writing_tensors(folder):
         shutil.rmtree(partial, ignore_errors=True)
-        module = learner.module
-        # In bfloat16, adding the factors would round most of them away.
-        _write_model(learner, partial, module.float().merge_and_unload() if merge else module)
+        partial.mkdir(parents=True)
+        yield partial
+        for part in (each for each in partial.iterdir() if each.is_dir()):
+            shutil.copytree(part, folder / part.name, dirs_exist_ok=True)
         for path in marker_last(partial):
             path.replace(folder / path.name)
         shutil.rmtree(partial)
+
+
+def save_model(learner: Learner, folder: Path, *, merge: bool) -> None:
+    with in_one_move(folder) as partial:
+        module = learner.module
+        # In bfloat16, adding the factors would round most of them away.
+        _write_model(learner, partial, module.float().merge_and_unload() if merge else module)
 
 
 def latest_checkpoint(folder: Path) -> Path | None:

@@ -9,9 +9,9 @@ from torch_geometric.explain import Explainer, Explanation, GNNExplainer, PGExpl
 from torch_geometric.explain.algorithm import ExplainerAlgorithm
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 
-from assay.certificates.graph.networks import Classifier, blamed
+from assay.certificates.graph.networks import Classifier
 from assay.core.errors import InputError, suggest
-from assay.core.functions import load_function
+from assay.core.functions import blamed, load_function
 
 
 class GradientExplainer(ExplainerAlgorithm):  # type: ignore[misc]

@@ -12,12 +12,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from assay.certificates.graph.explainers import build_explainer, learns
-from assay.certificates.graph.networks import Classifier, Shape, blamed, build_classifier
+from assay.certificates.graph.networks import Classifier, Shape, build_classifier
 from assay.certificates.graph.partition import Partition, Subgraph
 from assay.certificates.graph.settings import Training
 from assay.certificates.graph.voter import Voter, own_randomness
 from assay.certificates.graph.voting import Rules, VotingModel
 from assay.core.errors import InputError, RunError
+from assay.core.functions import blamed
 from assay.data.graph_features import Features
 from assay.data.graphs import Graph
 

@@ -1,8 +1,7 @@
 """The user's classifier behind one signature, and the default one."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from copy import deepcopy
 from itertools import chain
 from typing import Any
@@ -15,10 +14,9 @@ from torch_geometric.data import Batch
 from torch_geometric.nn import GINConv, GINEConv, global_add_pool
 
 from assay.certificates.graph.partition import Subgraph
-from assay.core.errors import AssayError, InputError
-from assay.core.functions import load_function
+from assay.core.errors import InputError
+from assay.core.functions import blamed, call_factory, load_function
 from assay.core.options import Options
-from assay.core.text import shorten
 from assay.data.graphs import Graph
 
 _WIDTH, _LAYERS = 32, 3
@@ -60,20 +58,6 @@ class DefaultNetwork(nn.Module):
         for layer in self.layers:
             x = torch.relu(layer(x, edge_index, *(() if edge_attr is None else (edge_attr,))))
         return self.head(global_add_pool(x, batch))
-
-
-@contextmanager
-def blamed(what: str) -> Iterator[None]:
-    """Report a fault in the user's code as theirs to mend."""
-    try:
-        yield
-    except (AssayError, MemoryError):
-        raise
-    except Exception as error:
-        raise InputError(
-            f"{what} raised {type(error).__name__}: {shorten(str(error), 300)} "
-            "Fix it and run again."
-        ) from error
 
 
 class Classifier(nn.Module):
@@ -143,14 +127,8 @@ def build_classifier(model: object, shape: Shape) -> Classifier:
         factory = load_function(model) if isinstance(model, str) else model or DefaultNetwork
         if not callable(factory):
             raise InputError(f"The model is a {type(model).__name__}. Give a module or a factory.")
-        model = _call(factory, shape.model_dump(exclude={"whole"}))
+        model = call_factory(factory, shape.model_dump(exclude={"whole"}))
     if not isinstance(model, nn.Module):
         raise InputError(f"The factory returned a {type(model).__name__}. Return an nn.Module.")
     with blamed("Copying the classifier"):
         return Classifier(deepcopy(model), shape)
-
-
-def _call(factory: Callable[..., Any], offered: dict[str, int]) -> Any:
-    names = inspect.signature(factory).parameters
-    with blamed(f"The factory, which may take {', '.join(offered)} by name,"):
-        return factory(**{name: each for name, each in offered.items() if name in names})

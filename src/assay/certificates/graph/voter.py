@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from assay.certificates.graph.networks import Classifier, blamed
+from assay.certificates.graph.networks import Classifier
 from assay.certificates.graph.partition import Subgraph
 from assay.core.errors import InputError, RunError
+from assay.core.functions import blamed
 
 Floats = NDArray[np.float64]
 

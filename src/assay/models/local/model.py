@@ -27,6 +27,8 @@ _WINDOW_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_se
 
 
 class LocalModel(Model):
+    reads_text = True
+
     def __init__(self, spec: ModelSpec, member: Member, company: Company) -> None:
         network, adapter = member.network, member.adapter
         self.name = str(spec.model)
@@ -38,7 +40,9 @@ class LocalModel(Model):
         self._config = network.checkpoint.config
         self._batch_size = spec.batch_size or (16 if network.device.type == "cpu" else 64)
         own_tokenizer = adapter is not None and adapter.checkpoint.has_tokenizer
-        self._tokenizer = self._checkpoints[-1 if own_tokenizer else 0].load_tokenizer()
+        source = self._checkpoints[-1 if own_tokenizer else 0]
+        tokenizer: Any = self.reads_text and source.load_tokenizer()
+        self._tokenizer = tokenizer
         if own_tokenizer and not self._tokenizer.chat_template and network.checkpoint.has_tokenizer:
             self._tokenizer.chat_template = network.checkpoint.load_tokenizer().chat_template
         limits = (getattr(self._config.get_text_config(), key, None) for key in _WINDOW_KEYS)

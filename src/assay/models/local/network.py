@@ -104,6 +104,7 @@ class Network:
                 **checkpoint.arguments,
                 **self._quantizing,
                 **({"num_labels": self.head_size} if self.head_size else {}),
+                ignore_mismatched_sizes=bool(self.head_size) and self.auto_class != WITH_HEAD,
             )
         # The pooler is unused; any other missing weight would be silently random.
         spare = ("pooler.", *(("score.", "classifier.") if self.head_size else ()))

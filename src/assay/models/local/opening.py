@@ -10,9 +10,11 @@ from assay.models.local.common_blocks import Member
 from assay.models.local.company import Company
 from assay.models.local.encoder import Classifier, Embedder
 from assay.models.local.hardware import choose_device, fast_precision
+from assay.models.local.image_classifier import ImageClassifier
 from assay.models.local.language_model import LanguageModel
 from assay.models.local.model import LocalModel
 from assay.models.local.network import WITH_HEAD, Network
+from assay.models.local.pixels import FOR_IMAGES, classifies_images
 from assay.models.local.segments.model import SegmentModel
 from assay.models.local.segments.table import SegmentTable, require_plain_decoder
 from assay.models.local.vision.model import WITH_EYES, VisionModel, takes_images
@@ -61,6 +63,8 @@ def _kind(checkpoint: Checkpoint, adapter: Adapter | None) -> tuple[type[LocalMo
     architecture = (config.architectures or ["ForCausalLM"])[0]
     if architecture.endswith("ForSequenceClassification"):
         return Classifier, WITH_HEAD
+    if classifies_images(checkpoint):
+        return ImageClassifier, FOR_IMAGES
     if takes_images(checkpoint, adapter):
         return VisionModel, WITH_EYES
     if config.is_encoder_decoder:

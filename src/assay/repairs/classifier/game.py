@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from assay.core.errors import RunError
-from assay.repairs.classifier.examples import Batch, Examples, log_odds, logits_of
 from assay.training.auditor import FEWEST_ROWS, Game
+from assay.training.classifiers.examples import Batch, Examples, log_odds, logits_of
 from assay.training.fresh_audit import Judging
 
 

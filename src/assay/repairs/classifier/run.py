@@ -1,14 +1,11 @@
 """One classifier from the user's sets to a verdict."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from assay import __version__
@@ -18,16 +15,16 @@ from assay.core.report import Curve, Figures, Finding, Guarantee, Report
 from assay.core.text import counted
 from assay.core.verdict import Verdict, overall
 from assay.render.output import claim_folder, write_reports
-from assay.repairs.classifier.examples import Examples, log_odds, logits_of
 from assay.repairs.classifier.game import Settings, play
 from assay.repairs.classifier.sets import Sets, divide
 from assay.stats.arguments import Floats
 from assay.stats.single_look import gaffke_interval
+from assay.training.classifiers.commands import WEIGHTS
+from assay.training.classifiers.examples import Examples, log_odds, logits_of
+from assay.training.classifiers.loop import borrowed, require_trainable, save_weights
 from assay.training.fresh_audit import NOW_TRAINED_ON, Evidence, membership_finding, utility_curve
-from assay.training.saving import writing_tensors
 from assay.training.whole_gradients import spread
 
-WEIGHTS = "model.safetensors"
 _CHECKS, _RETAINED_ROWS = 2, 1_000
 
 
@@ -50,11 +47,10 @@ def run_forgetting(
             f"`forget` takes an nn.Module, got a {type(model).__name__}. For a language model, "
             "train a recipe with the objective forget."
         )
-    if not any(each.requires_grad for each in model.parameters()):
-        raise InputError("No weight of the model requires gradients. Unfreeze those to train.")
+    require_trainable(model)
     if out is not None:
         claim_folder(out, WEIGHTS)
-    with _borrowed(model, settings.seed):
+    with borrowed(model, settings.seed):
         rows, retain, never = map(Examples.of, sources, ("rows", "retain", "never_trained"))
         sets = divide(rows, retain, never, settings.batch_size)
         before, epochs = look(model, sets, settings.batch_size), []
@@ -68,36 +64,9 @@ def run_forgetting(
         report.warnings = sets.warnings
         report.models = {"model": {"name": type(model).__name__}}
         if out is not None:
-            # Copied, as tensors that share memory cannot be saved.
-            weights = {k: v.cpu().contiguous().clone() for k, v in _tensors(model).items()}
-            with writing_tensors(out / WEIGHTS):
-                save_file(weights, out / WEIGHTS)
+            save_weights(model, out / WEIGHTS)
             write_reports(report, out)
     return report
-
-
-def _tensors(model: nn.Module) -> dict[str, Tensor]:
-    return {name: each for name, each in model.state_dict().items() if torch.is_tensor(each)}
-
-
-@contextmanager
-def _borrowed(model: nn.Module, seed: int) -> Iterator[None]:
-    """Puts back the model's modes and the random state, and after any error its weights too."""
-    modes = [(each, each.training) for each in model.modules()]
-    weights = {name: each.to("cpu", copy=True) for name, each in _tensors(model).items()}
-    device = next(model.parameters()).device
-    accelerators = [] if device.type == "cpu" else [device]
-    try:
-        with torch.random.fork_rng(accelerators, device_type=device.type), torch.enable_grad():
-            torch.manual_seed(seed)
-            yield
-    except BaseException:
-        model.load_state_dict(weights, strict=False)
-        raise
-    finally:
-        model.zero_grad()
-        for module, training in modes:
-            module.training = training
 
 
 @torch.no_grad()

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from assay.checks.blind import blind_test
 from assay.core.errors import InputError
 from assay.core.text import counted
-from assay.repairs.classifier.examples import Examples, Positions
+from assay.training.classifiers.examples import Examples, Positions
 from assay.training.fresh_audit import kept_for_judging, require_enough
 
 _MOST_COMPARED, _MOST_COLUMNS, _UNMATCHED_SHARE = 600, 4096, 0.2

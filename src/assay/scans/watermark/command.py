@@ -66,7 +66,7 @@ def scan_watermark(
     model: ModelLike,
     *,
     family: Family | Sequence[Family] = (),
-    samples: int = 40,
+    samples: int = 100,
     clear_queries: int = 4,
     clear_seconds: float = 0,
     alpha: float = 0.05,

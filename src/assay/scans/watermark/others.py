@@ -9,7 +9,7 @@ from assay.core.report import Figures, Finding
 from assay.scans.watermark.sampling import Choice, NoFigure, Sampler
 from assay.stats import watermarks
 
-STORIES_A_SAMPLE, CACHE_PILOT = 25, 20
+STORIES_A_SAMPLE, CACHE_PILOT = 10, 20
 CACHED = (
     Choice("Yesterday we packed 48213", ("apples", "lemons")),
     Choice("Last spring they painted 90357", ("boats", "cars")),

@@ -36,11 +36,11 @@ def choices(words: tuple[str, ...], contexts: Sequence[str]) -> list[Choice]:
 def counted(
     sampler: Sampler, words: tuple[str, ...], contexts: Sequence[str], samples: int
 ) -> Floats:
-    """As prefix, context, word."""
+    """As prefix, context, word. The last is any other reply."""
     asked = [each for each in choices(words, contexts) for _ in range(samples)]
     picked = np.array(sampler.choices(asked, ", ".join(words)), object)
     grid = picked.reshape(len(PREFIXES), len(contexts), samples)
-    return np.stack([(grid == word).sum(-1) for word in words], -1).astype(float)
+    return np.stack([(grid == word).sum(-1) for word in (*words, None)], -1).astype(float)
 
 
 def test(sampler: Sampler, samples: int, alpha: float) -> tuple[float, Finding]:
@@ -57,7 +57,7 @@ def test(sampler: Sampler, samples: int, alpha: float) -> tuple[float, Finding]:
     found = watermarks.red_green(list(lists.values()), sampler.rng.getrandbits(31))
     finding = Finding(
         name="red-green",
-        items=int(sum(each.sum() for each in counts.values())),
+        items=int(sum(each[..., :-1].sum() for each in counts.values())),
         summary=f"The digits before a word move its logit by about {found.spread:.2f}",
         details={
             "spread": found.spread,
@@ -76,7 +76,9 @@ def test(sampler: Sampler, samples: int, alpha: float) -> tuple[float, Finding]:
     )
     if found.p_value <= alpha:
         finding.details["boost"] = found.boost
-        width = _width(sampler, max(lists, key=lambda x: counts[x].sum(0).min()), samples, found)
+        width = _width(
+            sampler, max(lists, key=lambda x: counts[x][..., :-1].sum(0).min()), samples, found
+        )
         finding.details["context"] = width or f"over {WIDEST}"
         finding.summary += (
             f", in steps of {found.boost:.1f}: that is the boost. The list depends on the last "

@@ -1,0 +1,1 @@
+"""How much of a diffusion purifier's defence is only its randomness."""

@@ -1,0 +1,1 @@
+"""Training that hardens an image or node classifier."""
