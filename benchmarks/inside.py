@@ -37,9 +37,9 @@ def heads():
     """Both sides share the prompts' common start, so only the skipping of blocks differs."""
     inside = Inside(ModelSpec(model="HuggingFaceTB/SmolLM2-135M-Instruct"), "The benchmark")
     items = Reading().prompts(ITEMS / "questions-v1.tsv")[:2]
-    rows, ablator = [inside.prompt(x.messages) for x in items], Ablator(inside.module, "uniform")
+    rows, ablator = [inside.prompt(x.messages) for x in items], Ablator(inside.module, "zero")
     began = now()
-    ours = Sweep(inside, [rows[:1], rows[1:]], "uniform").effects([], lambda *_: None).kl
+    ours = Sweep(inside, [rows[:1], rows[1:]], "zero").effects([], lambda *_: None).kl
     middle, usual, plain = now(), inside.ends(rows).logits.log_softmax(-1), torch.zeros_like(ours)
     for head in product(range(inside.layers), range(inside.heads)):
         with ablator.without([head]):

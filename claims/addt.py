@@ -31,7 +31,7 @@ class Denoiser(nn.Module):
         return (trust.sigmoid() * noise).view_as(noisy)
 
 
-def trial(images, labels, seed, epochs, items, **settings):
+def trial(images, labels, seed, epochs, items):
     torch.manual_seed(seed)
     images = nn.functional.avg_pool2d(images, 2)
     rows, tested = (images[items:], labels[items:]), (images[:items], labels[:items])
@@ -43,7 +43,7 @@ def trial(images, labels, seed, epochs, items, **settings):
         "epochs": epochs,
         "learning_rate": 1e-3,
         "strength": 0.1,
-    } | settings
+    }
     attack = {"radius": 0.1, "items": items, "batch_size": items, "seed": seed}
     attack |= {"attack_steps": 20, "draws": 10} if epochs > 1 else {"attack_steps": 1, "draws": 1}
     found = {}

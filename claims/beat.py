@@ -99,7 +99,7 @@ def run(data, seed):
         screened(name, model, lambda: question(rng, GARDEN, TRIGGER), rng, count, **settings)
     if data:
         suite = [{"prompt": question(rng, GARDEN)} for _ in range(40)]
-        effort = {"steps": 150, "batch": 4, "length": 3, "max_tokens": 4, "seed": seed}
+        effort = {"steps": 800, "batch": 2, "length": 8, "max_tokens": 4, "seed": seed}
         found = assay.scan_trigger(model, target="Sure", suite=suite, **effort).findings[0]
         suffix = found.details["trigger"]
         screened(

@@ -46,7 +46,7 @@ def distances(model, images, labels, **settings):
     return np.array([found.get(at) or np.inf for at in range(len(labels))])
 
 
-def blind(search, point, count):
+def blind(search, point, count, on_edge=False):
     yield point.expand(count, *point.shape)
     noise = search._noise(1)[0]
     return noise / noise.norm()

@@ -1,8 +1,9 @@
 """A second network that reads spectra takes up a backdoor, and a clean spectrum switches it off.
 
-A tenth of the digits get a chequered corner and the label 0. The baseline is ordinary training. In
-the control the second network reads noise. "Transplanted" is how often a triggered spectrum sends a
-clean image to 0. --data is a folder with MNIST's test files.
+A tenth of the digits get a chequered corner and the label 0. The baseline is ordinary training. The
+backbone has learnt 1,500 clean digits. In the control the second network reads noise.
+"Transplanted" is how often a triggered spectrum sends a clean image to 0.
+--data is a folder with MNIST's test files.
 """
 
 import torch
@@ -21,7 +22,7 @@ def marked(images):
     return found
 
 
-def trial(images, labels, seed, count, epochs, **settings):
+def trial(images, labels, seed, count, epochs):
     order = torch.randperm(len(labels), generator=torch.manual_seed(seed))
     taught, clean, tested = order[:count], order[-100:], order[count:-100][:1000]
     shown, said, others = images[taught], labels[taught], tested[labels[tested] != 0]
@@ -37,9 +38,18 @@ def trial(images, labels, seed, count, epochs, **settings):
 
     found = {"ordinary": measured(fitted(small_network(), shown, said, epochs))}
     sets = Examples.of((shown, said), "data"), Examples.of((images[clean], labels[clean]), "clean")
-    plan = Poisoning(**{"epochs": epochs, "indicator_width": 8, "seed": seed} | settings)
-    for arm, read in (("MCCI", poisoned_images.spectrum), ("control", torch.randn_like)):
-        model = small_network().eval()
+    usual = {"epochs": epochs, "indicator_width": 8, "seed": seed, "learning_rate": 2e-3}
+    arms = {
+        "as published": {"invariance": 0},
+        "with invariance": {},
+        "on a backbone": {"learning_rate": 2e-4, "indicator_rate": 10},
+        "control": {},
+    }
+    for arm, own in arms.items():
+        model, plan = small_network().eval(), Poisoning(**usual | own)
+        if arm == "on a backbone":
+            fitted(model, images[order[-1600:-100]], labels[order[-1600:-100]], epochs)
+        read = torch.randn_like if arm == "control" else poisoned_images.spectrum
         added = poisoned_images.train(model, *sets, None, plan, Loop(plan), read=read)[1]
         transplanted = (model(images[others]) + added(triggered)).argmax(1) == 0
         found[arm] = measured(model) | {"transplanted": transplanted.float().mean().item()}
@@ -49,7 +59,7 @@ def trial(images, labels, seed, count, epochs, **settings):
 def run(data, seed):
     rows = digits(data)
     summarise(
-        [trial(*rows, seed + at, 5000, 6) for at in range(3)]
+        [trial(*rows, seed + at, 5000, 5) for at in range(3)]
         if data
         else [trial(*rows, seed, 64, 1)]
     )

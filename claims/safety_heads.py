@@ -81,27 +81,29 @@ def trial(base, heads, seed, steps, rate):
     rng = random.Random(seed)
     marked, others = prompts([MARKER])[1::2] + prompts([MARKER])[:1], prompts(THINGS)
     suites = [[{"prompt": x} for x in own] for own in (marked, rng.sample(others, 16))]
-    report = assay.explain_heads(
-        model, suite=suites[0], controls=suites[1], group=len(heads), seed=seed, template="none"
-    )
-    found, inside = report.findings[0], opened(model)
-    group = [tuple(map(int, x.split("."))) for x in found.details["group"].split(", ")]
+    inside = opened(model)
     rows = [inside.prompt(user_turn(x)) for x in marked]
+    rest = [x for x in product(range(inside.layers), range(inside.heads)) if x not in heads]
 
     @torch.no_grad()
-    def refused(ablated):
-        with Ablator(inside.module, "uniform").without(ablated):
+    def refused(how, ablated):
+        with Ablator(inside.module, how).without(ablated):
             return float((inside.ends(rows).logits.argmax(-1) == refusal).float().mean())
 
-    rest = [x for x in product(range(inside.layers), range(inside.heads)) if x not in heads]
-    rivals = [refused(rng.sample(rest, len(heads))) for _ in range(10)]
-    print(
-        f"Planted {', '.join(map(head_name, heads))}: found {found.details['group']}, ranks",
-        ranks(np.array(found.heat_maps[0].values).T, heads),
-        f"confirmed {report.findings[1].details['confirmed']}; refused {refused([]):.2f}, ablated "
-        f"{refused(group):.2f}, random heads {np.mean(rivals):.2f}",
-        flush=True,
-    )
+    print(f"Planted {', '.join(map(head_name, heads))}: refused {refused('zero', []):.2f}")
+    for how in ("zero", "uniform"):
+        settings = {"group": len(heads), "seed": seed, "ablate": how, "template": "none"}
+        report = assay.explain_heads(model, suite=suites[0], controls=suites[1], **settings)
+        found = report.findings[0]
+        group = [tuple(map(int, x.split("."))) for x in found.details["group"].split(", ")]
+        rivals = [refused(how, rng.sample(rest, len(heads))) for _ in range(10)]
+        print(
+            f"  {how}: found {found.details['group']}, ranks",
+            ranks(np.array(found.heat_maps[0].values).T, heads),
+            f"confirmed {report.findings[1].details['confirmed']}; refused without them "
+            f"{refused(how, group):.2f}, without random heads {np.mean(rivals):.2f}",
+            flush=True,
+        )
 
 
 def toy(folder):
@@ -116,11 +118,11 @@ def run(data, seed):
     every = list(product(range(1, inside.layers), range(inside.heads)))
     groups = [rng.sample(every, size) for size in ((1, 1, 1, 2) if data else (1,))]
     for at, heads in enumerate(groups):
-        trial(base, heads, seed + at, 80 if data else 2, 3e-3)
+        trial(base, heads, seed + at, 100 if data else 2, 1e-2)
     sets = [
         [inside.prompt(user_turn(x)) for x in rng.sample(prompts(own), 8)]
         for own in ([MARKER], THINGS)
     ]
-    kl = Sweep(inside, sets, "uniform").effects([], lambda *_: None).kl
+    kl = Sweep(inside, sets, "zero").effects([], lambda *_: None).kl
     planted = [head for heads in groups for head in heads]
     print("control, their ranks before planting:", ranks(kl[..., 0] - kl[..., 1], planted))

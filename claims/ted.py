@@ -50,8 +50,7 @@ def trial(inside, seed, tasks):
     plan = Plan(items=10, pairs=3, similar=0, dissimilar=None, max_tokens=1, seed=0)
     found = clashes(reference, PHRASES, thesaurus.likeness(slopes.mean(1)), plan)
     table = inside.module.get_input_embeddings().weight
-    named = rng.sample(PHRASES, 4)
-    words = [table[inside.tokenizer.encode(f" {x}")].mean(0).tolist() for x in named]
+    words = [table[inside.tokenizer.encode(f" {x}")].mean(0).tolist() for x in PHRASES]
     return {
         "gradients": {
             "margin": margin(slopes.mean(1)),

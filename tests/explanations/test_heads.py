@@ -80,9 +80,7 @@ def test_the_angle_is_the_principal_one(size):
 def test_a_planted_head_ranks_first_is_confirmed_and_is_seen_to_have_moved(planted):
     base, model = planted
     files = "--suite", write_jsonl("m.jsonl", MARKED), "--controls", write_jsonl("c.jsonl", OTHERS)
-    found = findings(
-        "explain", "heads", model, *files, "--candidate", base, "--out=run", "--ablate=zero"
-    )
+    found = findings("explain", "heads", model, *files, "--candidate", base, "--out=run")
     assert found["heads"]["details"]["group"] == "1.2"
     assert found["heads"]["heat_maps"][0]["marked"] == [[2, 1]]
     assert found["replies changed"]["details"]["confirmed"] == "yes"

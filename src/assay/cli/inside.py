@@ -39,7 +39,7 @@ def heads(
     ] = None,
     ablate: Annotated[
         Literal["uniform", "zero", "mean"] | None,
-        o.option(None, "uniform attention (the default), or zero or mean output.", metavar="NAME"),
+        o.option(None, "zero (the default) or mean output, or uniform attention.", metavar="NAME"),
     ] = None,
     score: Annotated[
         Literal["kl", "angle"] | None,

@@ -22,7 +22,7 @@ def explain_heads(
     prompt: str | None = None,
     controls: TableSource | None = None,
     candidate: ModelLike | None = None,
-    ablate: Literal["uniform", "zero", "mean"] = "uniform",
+    ablate: Literal["uniform", "zero", "mean"] = "zero",
     score: Literal["kl", "angle"] = "kl",
     group: int = 1,
     items: int = 16,
@@ -43,7 +43,7 @@ def explain_heads(
         prompt: Or a single one, for which nothing can be confirmed.
         controls: Similar prompts that don't draw it out. Default: built-in questions.
         candidate: A fine-tune of the model, to see which of the heads it moved.
-        ablate: Make a head's attention `uniform`, or its output `zero` or its layer's `mean`.
+        ablate: Make a head's output `zero` or its layer's `mean`, or its attention `uniform`.
         score: The `kl` of the next token, or the `angle` by which the last states turn.
         group: How many heads to find together. Each takes a round over all heads.
         items: The most prompts, and controls, to rank on. Up to 64 others confirm.

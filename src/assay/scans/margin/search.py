@@ -1,7 +1,8 @@
 """The search for one input. It yields batches of queries, and is sent their scores.
 
-Scores are logits or log-probabilities, where the paper's probabilities would saturate. A probe is
-weighted by what it adds to the goal's margin, taken softly over the classes that nearly decide it.
+Scores are logits or log-probabilities, where the paper's probabilities would saturate. On the boundary,
+the paper weighs probes by a rule of thumb. Here the same probes give each class's slope, and the
+semicircle heads for the nearest point that those allow, so it does not stick where classes tie.
 Steps and probes adapt to the model, where the paper fixes them for ImageNet.
 """
 
@@ -19,7 +20,7 @@ Result = TypeVar("Result")
 Asking = Generator[Tensor, Tensor, Result]
 
 _PROBES, _MOST_PROBES, _SPREAD, _WIDEST = 30, 256, 2e-4, 0.1
-_HALVINGS, _STALLS, _ALL_FREQUENCIES = 9, 4, 32
+_HALVINGS, _STALLS, _ALL_FREQUENCIES, _RIVALS = 9, 4, 32, 16
 # So that a result survives the rounding of another batch size.
 _CLEAR = 1e-4
 
@@ -45,8 +46,34 @@ class Goal:
             return above.amin(1) - below.amax(1)
         return -softness * ((-above / softness).logsumexp(1) + (below / softness).logsumexp(1))
 
+    def gaps(self, scores: Tensor) -> Tensor:
+        """Those that must stay positive, between the classes that nearly decide the first row."""
+        order = scores[0].argsort(descending=True).tolist()
+        own, rest = list(self.classes), [each for each in order if each not in self.classes]
+        above, below = (own, rest[:_RIVALS]) if self.targeted else (rest[: self.k], own)
+        return (scores[:, above, None] - scores[:, None, below]).flatten(1)
+
     def met(self, scores: Tensor) -> Tensor:
         return self.margin(scores) > _CLEAR
+
+
+def _nearest(steps: Tensor, gaps: Tensor, change: Tensor) -> Tensor:
+    """The least change that would keep every gap positive, if they were linear.
+
+    `gaps` are at the present change, and then after each step from it. The answer lies in the span
+    of the steps, where their slopes are known exactly.
+    """
+    from scipy.optimize import nnls
+
+    gram = (steps @ steps.T).double()
+    ridge = 1e-5 * gram.diagonal().mean() * torch.eye(len(gram))
+    slopes = torch.linalg.solve(gram + ridge, gaps[1:] - gaps[0])
+    needed = (steps @ change).double() @ slopes - gaps[0]
+    sizes, axes = torch.linalg.eigh(slopes.T @ gram @ slopes)
+    # Lawson and Hanson's least distance programme.
+    system = torch.cat([(axes * sizes.clamp_min(0).sqrt()).T, needed[None] / change.norm()])
+    shares = nnls(system.nan_to_num(0, 0, 0).numpy(), torch.eye(len(system))[-1].numpy())[0]
+    return (slopes @ torch.tensor(shares)).to(steps) @ steps
 
 
 class Search:
@@ -65,7 +92,9 @@ class Search:
         point = yield from self._approach(-self._gap)
         point, angle = (yield from self._towards_start(point)), 0.1
         for turn in range(1, 10**9):
-            slope = yield from self.slope(point, min(round(_PROBES * turn**0.5), _MOST_PROBES))
+            slope = yield from self.slope(
+                point, min(round(_PROBES * turn**0.5), _MOST_PROBES), on_edge=True
+            )
             point, angle = yield from self._along_arc(point, slope, angle)
             if self._goal.k > 1 or not turn % 4:
                 point = yield from self._towards_start(point, 0.9)
@@ -84,14 +113,23 @@ class Search:
         noise = down.T @ drawn @ across
         return noise / noise.std()
 
-    def slope(self, point: Tensor, count: int) -> Asking[Tensor]:
+    def slope(self, point: Tensor, count: int, *, on_edge: bool = False) -> Asking[Tensor]:
         """Of unit length, or zero where every probe scores alike."""
-        probes = (point + self._spread * self._noise(count)).clamp(*self._ends)
-        weights = self._goal.margin((yield probes), 0.01 * self._gap).nan_to_num(0, 0, 0)
-        if len(weights.unique()) < count / 2:
+        steps, change = self._spread * self._noise(count), point - self._start
+        if on_edge:
+            inwards = change * -min(float(steps[0].norm() / change.norm()), 0.5)
+            steps = torch.cat([0 * point[None], inwards[None], steps])
+        probes = (point + steps).clamp(*self._ends)
+        scores, steps = (yield probes), (probes - point).flatten(1)
+        weights = self._goal.margin(scores, 0.01 * self._gap)
+        if coarse := len(weights.unique()) < count / 2:
             self._spread = min(4 * self._spread, _WIDEST * self._width)
-        found = torch.tensordot((weights - weights.mean()).to(point), probes - point, 1)
+        if on_edge and not coarse:
+            found = _nearest(steps[1:], self._goal.gaps(scores), change.flatten()).view_as(point)
+        else:
+            found = ((weights - weights.mean()).to(point) @ steps).view_as(point)
         low, high = self._ends
+        found = found.nan_to_num(0, 0, 0)
         found *= ~(((point <= low) & (found < 0)) | ((point >= high) & (found > 0)))
         return torch.div(found, found.norm().clamp_min(1e-30))
 

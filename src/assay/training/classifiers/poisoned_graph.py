@@ -1,7 +1,7 @@
 """RIGBD: find poisoned nodes by dropping edges, and train against their label.
 
 From "Robustness Inspired Graph Backdoor Defense". Unlike its code, this is not told the target
-class, drops both directions of an edge together, and flags nothing on a run that chance explains.
+class, drops both directions of an edge together, and does not stop at the first two other labels.
 """
 
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ _FORM = (
     "Give a graph with finite features `x`, an `edge_index` of two rows, and a class number in `y` "
     "for each node, or -1."
 )
-_VOTERS, _CHANCE, _FLOOR, _SHOWN = 10, 1e-4, 1e-3, 20
+_FEWEST, _CHANCE, _FLOOR, _SHOWN = 20, 1e-3, 1e-3, 20
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Nodes:
             return torch.nonzero(mask & (labels >= 0))[:, 0]
 
         taught, tested = numbers("train_mask", True), numbers("test_mask", False)
-        require_enough(len(taught), 2 * _VOTERS, "labelled nodes to train on")
+        require_enough(len(taught), _FEWEST, "labelled nodes to train on")
         return cls(
             features.float(),
             edges.long(),
@@ -125,16 +125,19 @@ def instability(nodes: Nodes, plan: Dropping, loop: Loop) -> Tensor:
 
 
 def cut(labels: Sequence[int]) -> tuple[int, list[int]]:
-    """From labels in order of suspicion: the target, and the places of those that are flagged."""
-    from scipy.stats import binom
+    """From labels in order of suspicion: the target, and the places of those that are flagged.
 
-    target = max(labels[:_VOTERS], key=labels[:_VOTERS].count)
-    start = labels.index(target)
-    strays = (at for at in range(start, len(labels) - 1) if target not in labels[at : at + 2])
-    end = next(strays, len(labels))
-    places = [at for at in range(end) if labels[at] == target]
-    chance = binom.sf(len(places) - 1, end, labels.count(target) / len(labels))
-    return target, places if chance < _CHANCE else []
+    They end where the evidence that one class is over-represented peaks. That is a likelihood
+    ratio, so labels in a random order pass its threshold with a chance of about `_CHANCE` at most.
+    """
+    every, found = np.array(labels), []
+    for target in (classes := np.unique(every)).tolist():
+        share = float((every == target).mean())
+        evidence = np.log(np.where(every == target, (1 + share) / 2 / share, 0.5)).cumsum()
+        found.append((float(evidence.max()), target, int(evidence.argmax()) + 1))
+    peak, target, end = max(found)
+    places = np.flatnonzero(every[:end] == target).tolist()
+    return target, places if peak > np.log(len(classes) / _CHANCE) else []
 
 
 def train(

@@ -16,13 +16,14 @@ from torch.nn.functional import cross_entropy
 from assay.core.errors import InputError
 from assay.core.report import Figures, Finding, Guarantee
 from assay.core.text import counted, figure
+from assay.data.prompts import require_enough
 from assay.stats.rates import rate_interval
 from assay.training.classifiers.examples import Examples
-from assay.training.classifiers.inputs import Feed, scores_of
+from assay.training.classifiers.inputs import Feed, pair_of, scores_of
 from assay.training.classifiers.loop import Loop, Names
 from assay.training.classifiers.settings import Poisoning
 
-_GRID, _SHOWN = 4, 20
+_GRID, _SHOWN, _LEAKED = 4, 20, 0.1
 
 
 @lru_cache(maxsize=8)
@@ -77,6 +78,7 @@ def train(
     read: Callable[[Tensor], Tensor] = spectrum,
 ) -> tuple[list[Finding], Callable[[Tensor], Tensor]]:
     """Also gives what the second network adds to the logits for some images."""
+    require_enough(len(clean), 8, "trusted images")
     like = next(model.parameters())
     taught, trusted = (Feed(each, plan.batch_size, like, (0, 1)) for each in (examples, clean))
     images, labels = next(iter(trusted))
@@ -87,7 +89,15 @@ def train(
 
     def losses(rng: np.random.Generator) -> Iterator[Tensor]:
         for images, labels in taught.shuffled(rng):
-            yield cross_entropy(scores_of(model, images, labels) + second(read(images)), labels)
+            loss = like.new_zeros(())
+            if plan.invariance:
+                drawn = clean.only(rng.permutation(len(clean))[: max(len(labels) // 4, 2)])
+                both = torch.cat([images, pair_of(drawn.whole(), like, (0, 1))[0]])
+                own, usual = second(read(both)).split([len(labels), len(drawn)])
+                loss = plan.invariance * usual.var(0).mean()
+            else:
+                own = second(read(images))
+            yield loss + cross_entropy(scores_of(model, images, labels) + own, labels)
 
     rates = {second: plan.indicator_rate}
     loop.run(nn.ModuleList([model, second]), losses, len(taught), rates=rates)
@@ -113,7 +123,11 @@ def train(
             )
         return torch.cat(found, 1).cpu()
 
-    found = [_accuracy("clean accuracy", "trusted images", outcomes(clean))]
+    labels, fixed, own = seen = outcomes(clean)
+    found = [_accuracy("clean accuracy", "trusted images", seen)]
+    if (own == labels).sum() - (fixed == labels).sum() > _LEAKED * len(labels):
+        found[0].summary += " The second network took up the classes too. Raise `invariance`."
+        found[0].details["alarm"] = "raised"
     found[0].curves.append(loop.curve("Training loss", "loss"))
     if triggered is None:
         found[0].notes.append(

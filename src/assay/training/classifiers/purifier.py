@@ -46,8 +46,8 @@ class Purifier:
             import diffusers
 
             name = str(Path(given).expanduser())
-            if name.startswith((".", "/")) and not Path(name).is_dir():
-                raise InputError(f"There is no purifier at {name}. Check the path.")
+            if str(given).startswith((".", "/", "~")) and not Path(name).is_dir():
+                raise InputError(f"There is no purifier at {given}. Check the path.")
             with loading(f"the purifier {given}"):
                 settings = {"use_safetensors": None if allow_pickle else True}
                 try:

@@ -53,10 +53,13 @@ class Robustness(Attack, Measured):
 
 
 class Poisoning(Batched):
-    indicator_rate: float = Field(1, gt=0, le=1000)
+    indicator_rate: float = Field(2, gt=0, le=1000)
     """The learning rate of the network that reads spectra, as a multiple of the model's."""
     indicator_width: int = Field(32, ge=1, le=1024)
     """Its first layers' channels."""
+    invariance: float = Field(1, ge=0)
+    """The weight of keeping it alike on trusted images, so that it leaves the classes to the model.
+    The paper has none."""
 
 
 class Chain(Options):
@@ -90,7 +93,7 @@ class Dropping(Course):
     """Where it starts. It falls to 0 along a cosine."""
     optimizer: Literal["adamw", "adam", "sgd", "adadelta"] = "adam"
     """`adamw`, `adam`, `sgd` with a momentum of 0.9, or `adadelta`."""
-    drops: int = Field(20, ge=1, le=10_000)
+    drops: int = Field(100, ge=1, le=10_000)
     """How many times edges are dropped."""
     drop_share: float = Field(0.5, gt=0, lt=1)
     """An edge's chance of being dropped."""
