@@ -16,8 +16,10 @@ from torch import nn
 
 import assay
 from assay.scans.margin.search import Search
-from claims.digits import digits, fitted, small_network
+from claims.digits import accuracy, digits, fitted, small_network
 from claims.toy import summarise
+
+RADII = (2, 3)
 
 
 def exact_distance(layer, point, own=(), k=1, target=()):
@@ -52,23 +54,15 @@ def blind(search, point, count, on_edge=False):
     return noise / noise.norm()
 
 
-def square(model, images, labels, budget):
-    """Its queries are counted. It gets the whole budget at each of some radii, which favours it."""
+def square(model, images, labels, budget, radius):
+    """The share that it changes. It tries one new input in each round."""
     from art.attacks.evasion import SquareAttack
     from art.estimators.classification import PyTorchClassifier
 
     wrapped = PyTorchClassifier(model, nn.CrossEntropyLoss(), (1, 28, 28), 10, clip_values=(0, 1))
-    found = np.full(len(labels), np.inf)
-    for radius in (8, 6, 4, 3, 2.5, 2, 1.5, 1):
-        # It asks three times in a round, but needs only one of them.
-        attack = SquareAttack(wrapped, 2, max_iter=budget, eps=radius, verbose=False)
-        moved = torch.tensor(attack.generate(images.numpy(), labels.numpy()))
-        changed = (model(moved).argmax(1) != labels).numpy()
-        sizes = (moved - images).flatten(1).norm(dim=1).numpy()
-        found = np.where(changed, np.minimum(found, sizes), found)
-        if changed.mean() < 0.5:
-            break
-    return found
+    attack = SquareAttack(wrapped, 2, max_iter=budget - 2, eps=radius, verbose=False)
+    moved = torch.tensor(attack.generate(images.numpy(), labels.numpy()))
+    return 1 - accuracy(model, moved, labels)
 
 
 def trial(images, labels, seed, count, budget):
@@ -107,13 +101,14 @@ def trial(images, labels, seed, count, budget):
     own = {"network": distances(models[1], images, labels, **usual)}
     with patch.object(Search, "slope", blind):
         own["control"] = distances(models[1], images, labels, **usual)
+    for name, sizes in own.items():
+        found[name] = {"median": np.median(sizes.clip(0, 28))}  # No images are further apart.
+        found[name] |= {f"within {x}": (sizes <= x).mean() for x in RADII}
     if count > 2 and find_spec("art"):
-        own["Square"] = square(models[1], images, labels, budget)
-    cap = 28.0  # No two images are further apart.
-    return found | {
-        x: {"median": np.median(y.clip(0, cap)), "found": np.isfinite(y).mean()}
-        for x, y in own.items()
-    }
+        found["Square"] = {
+            f"within {x}": square(models[1], images, labels, budget, x) for x in RADII
+        }
+    return found
 
 
 def run(data, seed):
@@ -121,5 +116,5 @@ def run(data, seed):
     summarise(
         [trial(*rows, seed + at, 16, 3000) for at in range(3)]
         if data
-        else [trial(*rows, seed, 2, 100)]
+        else [trial(*rows, seed, 2, 800)]
     )
