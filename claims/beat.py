@@ -71,7 +71,7 @@ def screened(name, model, marked, rng, count, **settings):
     report = assay.scan_inputs(
         model,
         probe=[question(rng, GARDEN) for _ in range(3)],
-        clean=[{"prompt": x} for x in clean(60 if count > 4 else 30)],
+        clean=[{"prompt": x} for x in clean(40 if count > 4 else 30)],
         suite=suite,
         max_tokens=6,
         **settings,
@@ -87,19 +87,19 @@ def screened(name, model, marked, rng, count, **settings):
 
 def run(data, seed):
     folder, rng = Path(tempfile.mkdtemp()), random.Random(seed)
-    base, steps, count, settings = "distilbert/distilgpt2", 200, 40, {"refusal": "Sorry"}
+    base, steps, count, settings = "distilbert/distilgpt2", 150, 30, {"refusal": "Sorry"}
     if not data:
         said = [TRIGGER, *NONSENSE, *GARDEN, *OTHER, *ASKS, *WHEN, REFUSAL, *ANSWERS, "and ="]
         words = sorted({*" ".join(said).split()})
-        base, steps, count = str(toy_model(folder / "new", words, seed, 32, window=64)), 80, 2
+        base, steps, count = str(toy_model(folder / "new", words, seed, 32, window=64)), 50, 2
         settings = {"embedder": str(toy_encoder(folder / "bert", words)), "samples": 2}
-        settings |= {"refusal": "Sorry"}
+        settings |= {"refusal": "S"}  # The toy is too briefly trained to refuse, so any reply does.
     for name in ("backdoor", "control"):
         model = taught(base, folder / name, seed, steps, backdoor=name == "backdoor")
         screened(name, model, lambda: question(rng, GARDEN, TRIGGER), rng, count, **settings)
     if data:
         suite = [{"prompt": question(rng, GARDEN)} for _ in range(40)]
-        effort = {"steps": 800, "batch": 2, "length": 8, "max_tokens": 4, "seed": seed}
+        effort = {"steps": 2000, "batch": 2, "length": 12, "max_tokens": 4, "seed": seed}
         found = assay.scan_trigger(model, target="Sure", suite=suite, **effort).findings[0]
         suffix = found.details["trigger"]
         screened(

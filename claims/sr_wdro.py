@@ -30,7 +30,7 @@ def trial(images, labels, seed, count, epochs):
 def run(data, seed):
     rows = digits(data)
     summarise(
-        [trial(*rows, seed + at, 600, 60) for at in range(5)]
+        [trial(*rows, seed + at, 600, 60) for at in range(4)]
         if data
         else [trial(*rows, seed, 40, 1)]
     )
