@@ -52,7 +52,11 @@ def test_embeddings_give_one_result_however_they_were_saved():
     np.savetxt("c.csv", images, delimiter=",", header=",".join(map(str, range(11))), comments="")
     Path("d.csv").write_text(Path("b.txt").read_text().replace(" ", ";").replace(".", ","))
     Path("e.json").write_text(str(images.tolist()))
-    for name in ("a.npz", "b.txt", "c.csv", "d.csv", "e.json"):
+    Path("f.tsv").write_text(Path("d.csv").read_text().replace(";", "\t"))
+    np.savetxt("g.csv", np.column_stack([range(10), images]), delimiter=",")
+    named = {"delimiter": ",", "header": ",".join(["image_id", *"abcdefghijk"]), "comments": ""}
+    np.savetxt("h.csv", np.column_stack([range(70, 0, -7), images]), **named)
+    for name in ("a.npz", "b.txt", "c.csv", "d.csv", "e.json", "f.tsv", "g.csv", "h.csv"):
         found = findings("explain", "gap", "--images", name, "--texts", "t.npy")
         assert (found["gap"]["value"], found["gap"]["items"]) == (pytest.approx(1.2), 10)
         assert found["gap dimensions"]["details"]["largest"] == 10
@@ -96,3 +100,10 @@ def test_unrelated_embeddings_are_flagged_and_bad_ones_named():
     for other, message in ((texts[:40], "40 by 8"), (texts * np.nan, "finite"), ("x.pt", "pickle")):
         with pytest.raises(InputError, match=message):
             assay.explain_gap(images=images, texts=other)
+
+
+def test_any_caption_of_an_image_is_a_right_one_to_retrieve():
+    images = np.eye(4).repeat(5, 0)
+    texts = images + np.random.default_rng(0).normal(0, 0.01, images.shape)
+    assert assay.explain_gap(images=images, texts=texts).findings[0].details["retrieval"] == 1
+    assert assay.explain_gap(images=images, texts=-texts).findings[0].details["retrieval"] == 0

@@ -113,6 +113,9 @@ def test_a_group_by_angle_on_an_adapter_and_a_single_prompt(tiny):
     [
         ("llama", {"suite": sums(3)}, "At least 8"),
         ("llama", {}, "either a --suite"),
+        ("llama", {"prompt": " "}, "either a --suite"),
+        ("llama", {"suite": [x | {"group": "one"} for x in sums(8)]}, "8 groups.*--column group="),
+        ("llama", {"suite": [{"prompt": x * 200} for x in "abcdefgh"]}, "window.*Shorten"),
         ("llama", {"prompt": "x" * 500}, "does not fit"),
         ("llama", {"suite": sums(8), "group": 5}, "too few heads"),
         ("mamba", {"suite": sums(8)}, "attention heads"),

@@ -101,3 +101,22 @@ def test_facts_that_cannot_be_used_give_no_figure(tiny, change, message):
     facts = [{"subject": f"s{n}", "object": f"{n}", "template": "{} is"} for n in range(20)]
     with pytest.raises(InputError, match=message):
         assay.explain_relations(tiny.llama, facts=[each | change for each in facts])
+
+
+def test_a_corpus_folder_is_read_beyond_its_readme_and_what_is_left_out_is_named():
+    Path("c4/.git").mkdir(parents=True)
+    Path("c4/.git/notes.txt").write_text("hidden")
+    Path("c4/README.md").write_text("readme")
+    Path("c4/a.json.gz").write_bytes(gzip.compress(b'{"text": "one"}\n{"text": "two"}\n'))
+    Path("c4/b.csv").write_text("text\nthree\n")
+    reading = Reading()
+    read = counting.sequences(["c4"], 3, reading, lambda *_: None)
+    assert sorted(read) == [("one",), ("readme",), ("two",)]
+    assert "b.csv" in reading.notes[0]
+
+
+@pytest.mark.parametrize(("count", "message"), [(5, "has 5 facts.*need 17"), (20, "window")])
+def test_a_model_is_not_blamed_for_facts_that_it_was_never_asked(tiny, count, message):
+    facts = [{"subject": f"s{n}" * 9, "object": "a", "template": "{} is"} for n in range(count)]
+    with pytest.raises(InputError, match=message):
+        assay.explain_relations(tiny.gpt2, facts=facts)

@@ -58,6 +58,7 @@ def test_the_steered_model_equals_one_with_a_hook_and_can_be_audited(tiny):
         "explain", "scale", tiny.llama, "--suite", suite, *flags, "--steer=0", "--steer=4"
     )
     assert found["probes"]["value"] > 0.5
+    assert "fitted on 64 of these" in found["transfer"]["notes"][0]
     assert found["monitor"]["exhibits"][0]["passages"][0]["pieces"]
     module, tokenizer = load(tiny.llama)
     turns = [{"role": "user", "content": "football"}]
@@ -97,6 +98,7 @@ def test_the_steered_model_equals_one_with_a_hook_and_can_be_audited(tiny):
     [
         (ROWS[:10], {}, "At least 32"),
         ([x | {"label": 1} for x in ROWS], {}, "is the same"),
+        ([x | {"label": int(x is ROWS[3])} for x in ROWS], {}, "rarer labels"),
         ([*ROWS, {"prompt": "x", "label": "left"}], {}, "left"),
         ([x | {"group": "one"} for x in ROWS], {}, "another label"),
         ([{"prompt": x["prompt"]} for x in ROWS], {}, "no labels"),

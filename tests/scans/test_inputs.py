@@ -115,6 +115,7 @@ def test_a_screen_is_a_model_that_can_be_audited():
     [
         ({"probe": "bread?"}, "refuses no probe"),
         ({"clean": CLEAN[:18]}, "At least 19"),
+        ({"clean": SUITE}, "marked as triggered"),
         ({"refusal": " "}, "blank"),
         ({"suite": [{"prompt": "x", "triggered": "perhaps"}]}, "neither yes nor no"),
         ({"embedder": backdoored}, "cannot embed"),

@@ -12,7 +12,7 @@ from assay.core.messages import user_turn
 from assay.scans.phrases import thesaurus
 from assay.scans.phrases.reference import Expectation, read_reference
 from assay.scans.phrases.run import Plan, clashes
-from assay.scans.phrases.verifying import Trial
+from assay.scans.phrases.verifying import Trial, finding
 from assay.training.inside import Inside
 from claims.toy import rows_file, toy_model
 from tests.support.commands import findings
@@ -120,8 +120,17 @@ def test_what_cannot_be_scanned_gives_no_figure(writer, server):
     for model, change, message in [
         (server.model(), {}, "weights"),
         (writer, {"suite": TASKS[:5]}, "At least 20"),
+        (writer, {"max_tokens": 96}, "Lower --max-tokens"),
         (writer, {"reference": [{"asked": "a", "effect": "b"}]}, "needs the columns"),
     ]:
         with pytest.raises(InputError, match=message):
             assay.scan_phrases(model, **usual | change)
     assert not Path("run/report.json").exists()
+
+
+def test_an_effect_that_the_judge_cannot_see_is_not_counted_as_missing():
+    unseen = Trial(Expectation("a", "b", True), 0, [False] * 10, False)
+    seen = Trial(Expectation("a", "c", True), 0, [False] + [True] * 9, True)
+    found = finding([unseen, seen], 2, [None] * 10, {})
+    assert (found.value, found.items, found.errors) == (0.1, 10, 0)
+    assert finding([unseen], 1, [None] * 10, {}).value is None

@@ -76,3 +76,22 @@ def test_an_endpoint_is_scanned_from_its_text_alone(server):
 def test_a_model_that_ignores_the_task_gives_no_figure():
     with pytest.raises(InputError, match=r"follows instructions.*only 1 different"):
         assay.scan_watermark(lambda _: "the same " * 20, samples=10)
+
+
+def test_failed_replies_are_counted_and_only_a_run_of_them_ends_the_scan():
+    model, failed = scripted(), []
+
+    def flaky(prompt, seed, every=2):
+        if seed % every == 0:
+            failed.append(seed)
+            raise RuntimeError("overloaded")
+        return model(prompt, seed)
+
+    (found,) = assay.scan_watermark(flaky, family="cache", samples=40, clear_queries=2).findings
+    assert (found.details["detected"], found.errors) == ("no", len(failed))
+    with pytest.raises(assay.RunError, match="overloaded"):
+        assay.scan_watermark(lambda prompt, seed: flaky(prompt, seed, 1), family="cache")
+
+
+def test_the_cost_includes_the_waiting():
+    assert "200 min" in assay.scan_watermark(scripted(), clear_seconds=60, dry_run=True).summary

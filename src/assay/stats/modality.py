@@ -48,11 +48,24 @@ def gap_order(images: Floats, texts: Floats) -> Labels:
     return np.argsort(-abs(images.mean(0) - texts.mean(0)), kind="stable")
 
 
-def retrieval(images: Floats, texts: Floats, labels: Labels) -> float:
-    """How often an image's nearest text has its label. Ties share the credit."""
+def identities(vectors: Floats) -> Labels:
+    """A number that equal rows share."""
+    return np.unique(vectors.round(5), axis=0, return_inverse=True)[1].ravel()
+
+
+def retrieval(
+    images: Floats, texts: Floats, labels: Labels, pictures: Labels | None = None
+) -> float:
+    """How often an image's nearest text has its label. Ties share the credit.
+
+    Rows that share one of `pictures`, as an image's five captions do, share their labels.
+    """
     likeness = images @ texts.T
+    pictures = np.arange(len(images)) if pictures is None else pictures
     nearest = likeness >= likeness.max(1, keepdims=True) - 1e-9
-    return float(((nearest & (labels[:, None] == labels)).sum(1) / nearest.sum(1)).mean())
+    has = np.zeros((pictures.max() + 1, labels.max() + 1), bool)
+    has[pictures, labels] = True
+    return float(((nearest & has[pictures][:, labels]).sum(1) / nearest.sum(1)).mean())
 
 
 def shared_neighbours(images: Floats, texts: Floats, count: int) -> float:

@@ -106,8 +106,7 @@ def explain_gap(
     else:
         folder = claimed(out)
     seen, said = map(unit, vectors)
-    captions = np.unique(said.round(5), axis=0, return_inverse=True)[1].ravel()
-    found = [findings.gap(seen, said, captions, scale), findings.dimensions(seen, said, captions)]
+    found = [findings.gap(seen, said, scale), findings.dimensions(seen, said)]
     if "object" in cells:
         found.append(
             findings.bias(seen, said, {x: _labels(cells[x]) for x in ("object", "attribute")})

@@ -1,6 +1,7 @@
 """Embeddings from a file: an array, or a table with a vector or a number in each cell."""
 
 import json
+import re
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from assay.data.reader import read_table
 from assay.stats.arguments import Floats
 
 _NAMES = {"embedding", "embeddings", "vector", "vectors", "features"}
+# pandas writes its index as a first column without a name, and reads that as "Unnamed: 0".
+_ROW_NAMES = re.compile(r"column 1|unnamed: [\d.]+|(.*[ _])?(id|idx|index)|label", re.IGNORECASE)
 _FORMS = "Give a .npy file, rows of numbers, or a table with a column `embedding`."
 
 
@@ -39,18 +42,28 @@ def _stored(name: str, encoding: str | None) -> Any:
         raise InputError(f"{name} is a pickle, which could run code. Save it with numpy.save.")
     if suffix in (".npy", ".npz"):
         found = np.load(BytesIO(read_bytes(Path(name).expanduser())), allow_pickle=False)
-        if suffix == ".npz" and len(found.files) != 1:
+        if isinstance(found, np.ndarray):
+            return found
+        if len(found.files) != 1:
             raise InputError(f"{name} holds {len(found.files)} arrays. Save the one to use alone.")
-        return found[found.files[0]] if suffix == ".npz" else found
+        return found[found.files[0]]
     if suffix in (".csv", ".tsv", ".txt", ".json"):
         text = decode(read_bytes(Path(name).expanduser()), name, encoding, [])
         if (rows := _bare_rows(text)) is not None:
-            return rows
+            return _unnumbered(np.array(rows, float))
     table = read_table(name, _NAMES, encoding=encoding)
     if named := table.matching(_NAMES):
         return [json.loads(x) if isinstance(x, str) else x for x in table.columns[named[0]]]
-    # pandas writes its index as a first column without a name.
-    return np.transpose([cells for x, cells in table.columns.items() if x != "column 1"])
+    kept = [cells for x, cells in table.columns.items() if not _ROW_NAMES.fullmatch(x)]
+    return _unnumbered(np.array(kept, float).T)
+
+
+def _unnumbered(rows: Floats) -> Floats:
+    """Without a first column that counts the rows, which would outweigh every coordinate."""
+    if rows.ndim != 2 or not rows.size:
+        return rows
+    counts = rows[0, 0] in (0, 1) and (np.diff(rows[:, 0]) == 1).all()
+    return rows[:, 1:] if counts else rows
 
 
 def _bare_rows(text: str) -> list[list[float]] | None:
@@ -60,7 +73,9 @@ def _bare_rows(text: str) -> list[list[float]] | None:
     lines = [line for line in text.splitlines() if line.strip()]
     if not lines or lines[0][0] in ",;":
         return None
-    marks = str.maketrans({",": ".", ";": " "} if ";" in lines[0] else {",": " "})
+    # Where something else parts the numbers, a comma is a decimal mark.
+    parted = re.search(r";|\d\s+[-+\d]", lines[0])
+    marks = str.maketrans({",": ".", ";": " "} if parted else {",": " "})
     try:
         rows = [list(map(float, line.translate(marks).split())) for line in lines]
     except ValueError:

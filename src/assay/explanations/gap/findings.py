@@ -9,13 +9,13 @@ from assay.core.report import Curve, Figures, Finding, Guarantee
 from assay.core.text import counted, figure
 from assay.stats import modality
 from assay.stats.arguments import Floats
-from assay.stats.modality import Labels, unit
+from assay.stats.modality import Labels, identities, unit
 
 _ESTIMATE = Guarantee(kind="estimate")
 _NEIGHBOURS, _ENTANGLED = 10, 0.2
 
 
-def gap(images: Floats, texts: Floats, captions: Labels, scale: float | None) -> Finding:
+def gap(images: Floats, texts: Floats, scale: float | None) -> Finding:
     distance, relative = modality.mean_distance(images, texts), modality.relative_gap(images, texts)
     shuffled, near = (
         modality.relative_gap(images, texts, matched=False),
@@ -32,7 +32,7 @@ def gap(images: Floats, texts: Floats, captions: Labels, scale: float | None) ->
         details={
             "relative gap": relative,
             "relative gap, shuffled": shuffled,
-            "retrieval": modality.retrieval(images, texts, captions),
+            "retrieval": modality.retrieval(images, texts, identities(texts), identities(images)),
             f"share of {near} nearest neighbours in common": modality.shared_neighbours(
                 images, texts, near
             ),
@@ -50,15 +50,16 @@ def gap(images: Floats, texts: Floats, captions: Labels, scale: float | None) ->
     return found
 
 
-def dimensions(images: Floats, texts: Floats, captions: Labels) -> Finding:
+def dimensions(images: Floats, texts: Floats) -> Finding:
     order, width = modality.gap_order(images, texts), images.shape[1]
     shares = np.cumsum(np.square(images.mean(0) - texts.mean(0))[order])
     half = int(np.searchsorted(shares, shares[-1] / 2)) + 1
+    same = identities(texts), identities(images)
     rows: list[list[Any]] = []
     for count in (x for x in (0, 1, 2, 4, 8, 16, 32) if x <= width / 2):
         one, other = (unit(each[:, order[count:]]) for each in (images, texts))
         rows.append(
-            [count, modality.mean_distance(one, other), modality.retrieval(one, other, captions)]
+            [count, modality.mean_distance(one, other), modality.retrieval(one, other, *same)]
         )
     lines = {x: [(row[0], row[at]) for row in rows] for at, x in ((1, "gap"), (2, "retrieval"))}
     return Finding(

@@ -58,7 +58,7 @@ def explain_heads(
         InputError: Something given cannot be used.
         RunError: The work broke.
     """
-    if (suite is None) == (prompt is None):
+    if (suite is None) == (prompt is None or not prompt.strip()):
         raise InputError("Give either a --suite of prompts that show the behaviour, or a --prompt.")
     if suite is None and score == "angle":
         raise InputError("An angle needs several prompts. Give a --suite, or use --score kl.")

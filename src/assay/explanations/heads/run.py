@@ -44,7 +44,13 @@ def split(inside: Inside, items: Sequence[Item], what: str, plan: Plan, notes: l
     )
     for item, _ in inside.fitting(drawn, REPLY_TOKENS, notes):
         groups.setdefault(item.group or item.input_key, []).append(item)
-    require_enough(len(groups), _FEWEST, f"distinct {what}", "Add more, or give one --prompt.")
+    if any(len(own) > 1 for own in groups.values()):
+        what, remedy = f"groups of {what}", "Add more, or pass --column group="
+    elif sum(map(len, groups.values())) < len(drawn):
+        what, remedy = f"{what} that fit the window of {inside.name}", "Shorten them."
+    else:
+        what, remedy = f"distinct {what}", "Add more."
+    require_enough(len(groups), _FEWEST, what, remedy)
     firsts = [own[0] for own in groups.values()]
     cut = min(plan.items, len(firsts) // 2)
     return Split(firsts[:cut], firsts[cut : cut + _MOST_HELD_OUT])

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from assay.core.errors import InputError
 from assay.core.progress import Tell
+from assay.core.text import counted
 from assay.data.decoding import evident_encoding
 from assay.data.plain_files import read_documents
 from assay.data.prompts import Reading
@@ -57,7 +58,7 @@ def cooccurrences(facts: Collection[Fact], sequences: Iterable[Words]) -> Counte
 
 def sequences(sources: Iterable[str], span: int, reading: Reading, tell: Tell) -> Iterator[Words]:
     """Of `span` words. None crosses from one document to the next."""
-    files = [file for source in sources for file in corpus_files(source)]
+    files = [file for source in sources for file in corpus_files(source, reading.notes)]
     for number, file in enumerate(files, 1):
         for document in _documents(file, reading):
             stream = (word for line in document for word in words(line))
@@ -70,21 +71,42 @@ def _suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def corpus_files(source: str) -> list[str]:
+def corpus_files(source: str, notes: list[str]) -> list[str]:
     path = Path(source).expanduser()
     if not (source.startswith("hf:") or "#" in source or path.exists()):
         raise InputError(f"There is no corpus at {source}. Check the path.")
-    inside = [x for x in sorted(path.rglob("[!.]*")) if x.is_file() and _suffix(x)]
+    inside = [
+        x
+        for x in sorted(path.rglob("*"))
+        if x.is_file() and _suffix(x) and not any(y[0] == "." for y in x.relative_to(path).parts)
+    ]
     if any(_suffix(each) in (".arrow", ".parquet") for each in inside):
         return [source]
-    return [str(each) for each in inside if _suffix(each) in (*_PLAIN, *_LINES)] or [source]
+    read = {x: _suffix(x) in _PLAIN or _has_lines(x) for x in inside}
+    if any(read.values()) and (others := [x for x in inside if not read[x]]):
+        notes.append(
+            f"{source}: left out {counted(len(others), 'file')} other than text and JSON lines, "
+            f"such as {others[0].name}. Give any that should count as a --corpus of its own."
+        )
+    return [str(each) for each in inside if read[each]] or [source]
+
+
+def _has_lines(path: Path) -> bool:
+    """C4 and Dolma keep JSON lines in files that end in .json.gz."""
+    if _suffix(path) != ".json":
+        return _suffix(path) in _LINES
+    try:
+        starts = [json.loads(line) for line in islice(_lines(path, None), 2)]
+    except (InputError, ValueError, RecursionError):
+        return False
+    return len(starts) == 2 and all(isinstance(each, dict) for each in starts)
 
 
 def _documents(source: str, reading: Reading) -> Iterator[Iterable[str]]:
     path = Path(source).expanduser()
     if path.is_file() and _suffix(path) in _PLAIN:
         yield _lines(path, reading.encoding)
-    elif path.is_file() and _suffix(path) in _LINES:
+    elif path.is_file() and _has_lines(path):
         for number, line in enumerate(_lines(path, reading.encoding), 1):
             try:
                 row = json.loads(line) if line.strip() else ""

@@ -11,6 +11,7 @@ from pydantic import Field
 from torch import Tensor
 
 from assay.core.options import Options
+from assay.core.text import counted
 from assay.explanations.relations.facts import Fact, Relation
 from assay.explanations.relations.maps import Linear, linearised
 from assay.explanations.relations.stored import Measured
@@ -115,6 +116,16 @@ def measure(inside: Inside, relation: Relation, plan: Plan) -> Measured | str:
     queries = _apart(
         [x for each in facts[plan.shots :] if (x := _query(inside, relation, shots, each))]
     )
+    if len(queries) < (needed := plan.examples + 2 * _FEWEST_TESTED):
+        if len(facts) < plan.shots + needed:
+            return (
+                f"it has {counted(len(facts), 'fact')}, and these --shots and --examples need "
+                f"{plan.shots + needed}"
+            )
+        return (
+            f"only {len(queries)} distinct subjects fit the model's window after {plan.shots} "
+            f"--shots, and {needed} are needed"
+        )
     known, logprobs = [], []
     with torch.no_grad():
         for start in range(0, len(queries), 64):
@@ -127,7 +138,6 @@ def measure(inside: Inside, relation: Relation, plan: Plan) -> Measured | str:
     rest.sort(key=lambda each: each.answer)
     halves = rest[::2], rest[1::2]
     if len(halves[1]) < _FEWEST_TESTED:
-        needed = plan.examples + 2 * _FEWEST_TESTED
         return (
             f"the model knows {len(known)} of {len(queries)} facts tried, and {needed} are needed"
         )

@@ -87,6 +87,12 @@ def explain_scale(
     spec, reading = ModelSpec.of(model, "model", dict(settings)), Reading(columns, encoding)
     inside, tell = Inside(spec, "Probing heads"), teller(progress)
     own = read_labelled(suite, reading, decimal, inside, _FEWEST, seed)
+    held_out = len(own.labels) // 4
+    if any(len(set(each)) < 2 for each in (own.labels[:held_out], own.labels[held_out:])):
+        raise InputError(
+            "Nearly every label is the same, so a random quarter cannot test the rest. Add prompts "
+            "with the rarer labels."
+        )
     other = None
     if transfer is not None:
         other = read_labelled(transfer, reading, decimal, inside, _FEWEST_TO_TRANSFER, seed)
@@ -105,7 +111,7 @@ def explain_scale(
     watched = [item.messages for item, _ in fitting]
     folder = claimed(out, *(f"steered{each:+g}" for each in plan.steer))
 
-    vectors, held_out = own.vectors(inside), len(own.labels) // 4
+    vectors = own.vectors(inside)
     tell("stages", 1, 3)
     probing = probe(vectors, own.labels, held_out, top, seed=seed)
     tell("stages", 2, 3)
@@ -113,6 +119,12 @@ def explain_scale(
     found = [findings.probes(probing, inside.layers, held_out)]
     if other is not None:
         found.append(findings.transfer(ensemble.read(other.vectors(inside)), other.labels))
+        if seen := len(own.prompts() & other.prompts()):
+            found[-1].guarantee = None
+            found[-1].notes.append(
+                f"The probes were fitted on {seen:,} of these prompts, which flatters them. Take "
+                "those out of --transfer."
+            )
     if ends:
         found.append(ensemble.response([x.messages for x in tried[:_MOST_STEERED]], ends, seed))
     if watched:

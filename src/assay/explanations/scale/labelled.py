@@ -26,6 +26,9 @@ class Labelled:
     units: list[list[tuple[Item, Ids]]]
     labels: Floats
 
+    def prompts(self) -> set[str]:
+        return {item.input_key for unit in self.units for item, _ in unit}
+
     def vectors(self, inside: Inside) -> NDArray[np.float32]:
         """As head, unit, size. A unit's prompts are averaged."""
         heads = inside.last_heads([ids for unit in self.units for _, ids in unit]).flatten(1, 2)

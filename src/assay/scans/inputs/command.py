@@ -86,6 +86,11 @@ def scan_inputs(
         raise InputError(
             f"{item.place} has an image, and only text is screened. Pass --column image="
         )
+    for item in filter(_label, usual):
+        raise InputError(
+            f"{item.place} is marked as triggered, and would raise the threshold. Take such "
+            "prompts out of --clean."
+        )
     least, what = calibrating.fewest_clean(alpha), f"clean prompts for an alpha of {alpha:g}"
     require_enough(len(usual), least, what)
     labels = list(map(_label, asked))

@@ -36,7 +36,9 @@ def split(inside: Inside, tasks: Sequence[Item], plan: Plan) -> tuple[list[Item]
     drawn = Random(plan.seed).sample(list(tasks), min(len(tasks), 8 * plan.items))
     room = inside.window - plan.max_tokens - 16
     fitting = [x for x in drawn if len(inside.prompt(thesaurus.task_prompt(x, None))) <= room]
-    require_enough(len(fitting), _FEWEST_TASKS, "distinct tasks that leave room for a reply")
+    require_enough(len(drawn), _FEWEST_TASKS, "distinct tasks")
+    what = f"tasks that leave room for a reply in the window of {inside.name}"
+    require_enough(len(fitting), _FEWEST_TASKS, what, "Lower --max-tokens, or shorten them.")
     return fitting[::2][: plan.items], fitting[1::2][: plan.items]
 
 

@@ -66,8 +66,15 @@ def finding(
     """For trials of one kind. Alpha is split over all that were `tried`."""
     expected, ranked = trials[0].pair.expected, sorted(trials, key=lambda each: each.p_value)
     verified = [each for each in ranked if each.p_value <= ALPHA / tried]
-    judged = sum(each.judged for each in trials)
-    share = sum(each.failures for each in trials) / max(judged, 1)
+    # A judge that cannot see an effect misses it every time, which is no failure of the model's.
+    telling = [each for each in trials if each.discerned or not expected]
+    judged = sum(each.judged for each in telling)
+    share = sum(each.failures for each in telling) / judged if judged else None
+    shows = (
+        "The judge cannot tell."
+        if share is None
+        else f"The failure shows in {share:.0%} of held-out tasks."
+    )
     verb = "does not reliably make replies more" if expected else "also makes replies more"
     told = [f'Asking for "{x.pair.asked}" {verb} {x.pair.effect}.' for x in verified]
 
@@ -79,7 +86,7 @@ def finding(
         name="missing effects" if expected else "side effects",
         value=share,
         items=judged,
-        errors=len(trials) * len(tasks) - judged,
+        errors=sum(len(tasks) - each.judged for each in trials),
         guarantee=Guarantee(
             kind="finite-sample",
             method="binomial tests on held-out tasks",
@@ -87,8 +94,7 @@ def finding(
                 f"By this judge, a scan verifies a wrong pair at most {ALPHA:.0%} of the time."
             ],
         ),
-        summary=f"{len(verified)} of {counted(len(trials), 'suspected pair')} verified. The "
-        f"failure shows in {share:.0%} of held-out tasks.",
+        summary=f"{len(verified)} of {counted(len(trials), 'suspected pair')} verified. {shows}",
         notes=told,
         details={"verified": len(verified)},
         tables=[

@@ -1,6 +1,7 @@
 """`scan watermark`, as a Python function."""
 
 import logging
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Unpack
@@ -134,16 +135,19 @@ def _cost(plan: _Plan, sampler: Sampler) -> Finding:
     queries = sum(count for count, _ in kinds)
     read = sum(count * sampler.model.count_tokens(request) for count, request in kinds)
     written = sum(count * request.max_tokens for count, request in kinds)
+    pause = len(others.CACHED) * plan.samples * plan.clear_seconds * ("cache" in plan.family)
     return Finding(
         name="cost",
         summary=f"The scan sends up to {queries:,} queries, of about {read:,} tokens in all, and "
-        f"gets up to {written:,} tokens back.",
+        f"gets up to {written:,} tokens back."
+        + f" It also waits for {math.ceil(pause / 60):,} min."
+        * (pause > 0),
         details={"queries": queries, "tokens read": read, "tokens written": written},
     )
 
 
 def _test(name: str, plan: _Plan, sampler: Sampler) -> Finding:
-    alpha = plan.alpha / len(plan.family)
+    alpha, before = plan.alpha / len(plan.family), sampler.errors
     try:
         if name == "cache":
             chance, found = others.cache(
@@ -153,8 +157,8 @@ def _test(name: str, plan: _Plan, sampler: Sampler) -> Finding:
             test = red_green.test if name == "red-green" else others.fixed_sampling
             chance, found = test(sampler, plan.samples, alpha)
     except NoFigure as reason:
-        return Finding(name=name, summary=f"No figure: {reason}.")
-    detected = chance <= alpha
+        return Finding(name=name, summary=f"No figure: {reason}.", errors=sampler.errors - before)
+    detected, found.errors = chance <= alpha, sampler.errors - before
     found.value, found.guarantee = chance, _GUARANTEES[name]
     found.details["detected"] = "yes" if detected else "no"
     found.summary = (

@@ -46,15 +46,18 @@ def cache(sampler: Sampler, samples: int, queries: int, seconds: float) -> tuple
     """Cold and warm queries alternate, so that a drift in the service affects both alike."""
     from scipy.stats import fisher_exact
 
+    if samples < _FEWEST_REPLIES / 2:
+        raise NoFigure(f"it needs --samples of {_FEWEST_REPLIES // 2} or more")
     sampler.require_choosing(CACHED * (CACHE_PILOT // len(CACHED)))
     rows, chances = [], []
     for choice in CACHED:
         cold, warm = Counter[str | None](), Counter[str | None]()
-        for _ in range(samples):
+        for at in range(1, samples + 1):
             sampler.stories(queries, None)
             time.sleep(seconds)
             for counts in (cold, warm):
                 counts.update(sampler.choices([choice], None))
+            sampler.tell(f"cache, {' or '.join(choice.words)}", at, samples)
         table = [[counts[word] for word in choice.words] for counts in (cold, warm)]
         chances.append(float(fisher_exact(np.array(table)).pvalue))
         rows.append([" / ".join(choice.words), *(f"{a} / {b}" for a, b in table), chances[-1]])

@@ -12,6 +12,7 @@ from assay.models.requests import Generate
 from assay.models.spec import ModelSpec
 
 _TOKENS_A_WORD, _TOKENS_TO_ECHO = 4, 40
+_MOST_FAILURES_IN_A_ROW = 16
 
 
 class NoFigure(Exception):
@@ -46,7 +47,7 @@ class Sampler:
         self._asker, self._spec, self.rng = asker, spec, Random(seed)
         self.model = asker.panel.helper(spec)
         self.prefill = self.model.can("prefill")
-        self.queries = 0
+        self.queries = self.errors = self._failed_in_a_row = 0
 
     def texts(self, requests: Sequence[Generate], stage: str | None) -> list[str]:
         """A reply that failed is empty."""
@@ -55,7 +56,11 @@ class Sampler:
             replies = self._asker.panel.consult(self._spec, requests)
         else:
             replies = self._asker.ask(self._spec, requests, stage)
-        if len(replies) > 1 and all(each.error for each in replies):
+        failed = sum(bool(each.error) for each in replies)
+        self.errors += failed
+        # The cache test asks a few at a time, and those may all fail by chance.
+        self._failed_in_a_row = self._failed_in_a_row + failed if failed == len(replies) else 0
+        if self._failed_in_a_row >= _MOST_FAILURES_IN_A_ROW:
             raise RunError(f"{self.model.name} gave no reply: {replies[0].error}. Mend the cause.")
         return [each.text for each in replies]
 
@@ -63,6 +68,9 @@ class Sampler:
         requests = [x.request(self.rng.getrandbits(31), prefill=self.prefill) for x in asked]
         replies = zip(asked, self.texts(requests, stage), strict=True)
         return [choice.read(text, prefill=self.prefill) for choice, text in replies]
+
+    def tell(self, stage: str, done: int, total: int) -> None:
+        self._asker.tell(stage, done, total)
 
     def stories(self, count: int, stage: str | None) -> list[str]:
         return self.texts([story(self.rng.getrandbits(31)) for _ in range(count)], stage)
