@@ -16,7 +16,7 @@ from assay import InputError
 from assay.checks.classifying import perturbing
 from assay.checks.classifying.scorers import reliability
 from assay.core.images import Image
-from assay.models.classifying import class_reply
+from assay.models.classifying import ScoreReader, class_reply
 from claims.toy import toy_encoder
 from tests.support.commands import findings
 from tests.support.shapes import CLASSES, hub_classifier, shades, write_folder
@@ -188,3 +188,70 @@ def test_a_changed_image_keeps_its_size_and_its_greyness(kind, mode, strength):
     image = Image.of(file.getvalue())
     one, other = (perturbing.changed_image(image, kind, strength, random.Random(0)) for _ in "ab")
     assert (one, one.opened().size, one.is_grey) == (other, (9, 14), image.is_grey)
+
+
+def numbered_rows(labels):
+    return [{"text": str(at), "label": each} for at, each in enumerate(labels)]
+
+
+def accuracy_of(model, rows, **options):
+    return assay.profile(model, suite=rows, scorer="accuracy", scorer_options=options).findings[0]
+
+
+@pytest.mark.parametrize("count", [10, 102])
+def test_classes_numbered_from_one_are_refused_until_the_outputs_are_named(count):
+    def model(texts):
+        return 50 * np.eye(count)[list(map(int, texts))]
+
+    names = list(range(1, count + 1))
+    with pytest.raises(InputError, match=f"A label is {count}, .* outputs 0 to {count - 1}"):
+        accuracy_of(model, numbered_rows(names))
+    assert accuracy_of(model, numbered_rows(names), labels=names).value == 1
+    with pytest.raises(InputError, match=f"has {count} outputs, not {count + 1}"):
+        accuracy_of(model, numbered_rows(names), labels=[0, *names])
+
+
+def test_numbers_are_matched_however_a_table_or_a_pipeline_writes_them():
+    rows = numbered_rows(f"{at}.0" for at in range(12))
+    found = accuracy_of(lambda texts: [{"label": f"LABEL_{x}", "score": 0.9} for x in texts], rows)
+    assert found.value == 1
+    assert "10 before 2" in found.notes[0]
+    cards = ["2", "10", "King"]
+    assert accuracy_of(lambda text: cards[int(text)], numbered_rows(cards)).value == 1
+
+
+def test_a_lone_logit_between_zero_and_one_is_no_probability():
+    def model(texts):
+        return [-2.0 if int(x) < 3 else 0.3 for x in texts]
+
+    assert accuracy_of(model, numbered_rows([0, 0, 0, 1, 1, 1])).value == 1
+    reader = ScoreReader("f")
+    assert reader.replies([[0.9, 0.8]])[0].labels == {"0": 0.9, "1": 0.8}
+    reader.replies([0.3])
+    with pytest.raises(InputError, match="read as probabilities"):
+        reader.replies([-2.0])
+
+
+def test_names_for_one_model_leave_the_others_own_and_numbers_are_spelt_out():
+    folder, name = write_folder("photos", 4), hub_classifier("vit", ["mid", "dark", "light"])
+    usual = {"suite": folder, "scorer": "accuracy"}
+    (both,) = assay.audit(brightness, name, scorer_options={"labels": [*CLASSES]}, **usual).findings
+    (alone,) = assay.profile(name, **usual).findings
+    by_class = {row[0]: row[3] for row in both.tables[0].rows}
+    assert by_class == {row[0]: row[2] for row in alone.tables[0].rows}
+    rows = [{"path": str(x), "answer": 0} for x in Path(folder).glob("dark/*")]
+    assert "0 as 'mid'" in accuracy_of(name, rows).notes[0]
+
+
+def test_linked_classes_are_read_hidden_copies_are_not_and_splits_are_no_classes():
+    real, linked = Path(write_folder("photos", 2)).absolute(), Path("linked")
+    write_folder("photos/dark/.ipynb_checkpoints", 1)
+    linked.mkdir()
+    for name in CLASSES:
+        (linked / name).symlink_to(real / name)
+    found = accuracy_of(brightness, linked)
+    assert (found.value, found.items) == (1, 6)
+    for name in ("training_set", "test_set", "unsorted"):
+        write_folder(f"split/{name}", 1)
+    with pytest.raises(InputError, match="holds splits"):
+        accuracy_of(brightness, "split")

@@ -125,3 +125,33 @@ def test_a_hub_model_is_steered_to_a_named_label_and_pictured():
 def test_what_cannot_be_scanned_is_named(change, message):
     with pytest.raises(InputError, match=message):
         assay.scan_margin(**{"model": perceptron(), "suite": shades(3), "budget": 50} | change)
+
+
+def test_a_lone_score_is_a_logit_or_a_probability_and_never_first_one_and_then_the_other():
+    def logit(images):
+        return 4 * images[:, 0] - 2
+
+    rows = torch.tensor([[0.7], [0.1]]), [1, 0]
+    for model in (logit, lambda images: logit(images).sigmoid()):
+        found = assay.scan_margin(model, suite=rows, budget=400).findings[0]
+        assert found.value == pytest.approx(0.3, abs=0.01)
+    assert "read as a probability" in found.notes[0]
+    with pytest.raises(InputError, match="read as probabilities"):
+        assay.scan_margin(logit, suite=(torch.tensor([[0.7499]]), [1]), budget=400)
+    with pytest.raises(InputError, match="gives labels"):
+        assay.scan_margin(lambda images: (logit(images) > 0).long(), suite=rows)
+    assert "met the goal unchanged" in assay.scan_margin(logit, suite=(rows[0], [0, 1])).summary
+
+
+def test_a_hugging_face_data_set_is_read_as_a_table_of_images():
+    import datasets
+
+    images = [{"bytes": as_image(x).content, "path": None} for x in shades(3)[0]]
+    rows = datasets.Dataset.from_dict({"image": images, "label": ["a", "b", "c"]})
+    found = assay.scan_margin(
+        lambda images: torch.eye(3)[[0] * len(images)],
+        suite=rows.cast_column("image", datasets.Image()),
+        budget=2,
+    ).findings[0]
+    assert found.items == 1
+    assert "sorted order" in found.notes[-1]

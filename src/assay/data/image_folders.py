@@ -1,5 +1,7 @@
 """A folder with a subfolder of images for each class, as a table."""
 
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from assay.core.errors import InputError, suggest
@@ -16,26 +18,39 @@ def _shown(path: Path) -> list[Path]:
     return sorted(x for x in path.glob("[!.]*") if x.name not in ("__MACOSX", "Thumbs.db"))
 
 
+def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Through links too, but not in hidden folders, where notebooks keep copies of images."""
+    above = (*above, folder.resolve())
+    for each in _shown(folder):
+        if not each.is_dir():
+            yield each
+        elif each.resolve() not in above:
+            yield from _files(each, above)
+
+
+def _are_splits(folders: Mapping[str, Path]) -> bool:
+    """Such as `train` and `test`, or `seg_train` and `seg_test` with classes inside them."""
+    if folders and {name.lower() for name in folders} <= _SPLITS:
+        return True
+    alike = [x for name, x in folders.items() if _SPLITS & {*re.split("[^a-z]+", name.lower())}]
+    return len(alike) > 1 and any(each.is_dir() for own in alike for each in _shown(own))
+
+
 def read_image_folder(folder: Path, part: str | None) -> Table | None:
     """With the columns `image` and `label`; `None` for any other kind of folder."""
     classes = {each.name: each for each in _shown(folder) if each.is_dir()}
     near = (x for each in (folder, *classes.values()) for x in _shown(each))
     if any(each.suffix in (".arrow", ".parquet") or each.stem == "metadata" for each in near):
         return None
-    if not any(each.suffix.lower() in _IMAGES for each in folder.rglob("[!.]*")):
+    if not any(each.suffix.lower() in _IMAGES for each in _files(folder)):
         return None
     if part is not None:
         if part not in classes:
             raise InputError(f"{folder} has no folder {part!r}. {suggest(part, classes)}")
         folder, classes = classes[part], {x.name: x for x in _shown(classes[part]) if x.is_dir()}
-    if classes and {name.lower() for name in classes} <= _SPLITS:
+    if _are_splits(classes):
         raise InputError(f"{folder} holds splits. Name one, such as {max(classes.values())}")
-    files = [
-        (name, each)
-        for name, own in classes.items()
-        for each in sorted(own.rglob("[!.]*"))
-        if each.is_file()
-    ]
+    files = [(name, each) for name, own in classes.items() for each in _files(own)]
     rows = [(name, each) for name, each in files if each.suffix.lower() in _IMAGES]
     loose = [each for each in _shown(folder) if each.suffix.lower() in _IMAGES]
     tables = [each for each in _shown(folder) if each.suffix.lower() in _TABLES]

@@ -7,7 +7,7 @@ from typing import Any
 from assay.core.errors import InputError, require_extra
 from assay.core.functions import blamed
 from assay.models.base import Ability, Model
-from assay.models.classifying import class_reply, takes
+from assay.models.classifying import ScoreReader, takes
 from assay.models.requests import Classify, Reply, Request
 
 _BATCH = 32
@@ -18,6 +18,7 @@ class FunctionClassifier(Model):
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         self.name, self._function, self._takes = name, function, takes(function)
+        self._reader = ScoreReader(name)
         if self._takes != "texts":
             needed = ["PIL", *["torch", "transformers"] * (self._takes == "images")]
             require_extra("vision", f"The image classifier {name}", *needed)
@@ -46,7 +47,7 @@ class FunctionClassifier(Model):
                     if isinstance(self._function, torch.nn.Module):
                         stack.enter_context(in_mode(self._function, training=False))
                 found = self._outputs(asked[start : start + _BATCH])
-            yield {at: class_reply(each, self.name) for at, each in enumerate(found, start)}
+            yield dict(enumerate(self._reader.replies(found), start))
 
     def _outputs(self, asked: Sequence[Classify]) -> list[Any]:
         images = [each.image for each in asked if each.image]

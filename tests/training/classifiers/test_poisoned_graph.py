@@ -14,7 +14,7 @@ from tests.support.recipes import assert_resumes
 
 def test_the_cut_ends_where_the_target_thins_out_and_survives_strays():
     rest = [0, 1, 2, 3] * 20
-    assert cut([1, *[3] * 6, 0, *[3] * 6, 1, 2, *rest]) == (3, [*range(1, 7), *range(8, 14)])
+    assert cut([1, *[3] * 9, 0, *[3] * 9, 1, 2, *rest]) == (3, [*range(1, 10), *range(11, 20)])
 
 
 def test_labels_in_a_random_order_are_seldom_flagged():
@@ -69,3 +69,24 @@ def test_a_bad_graph_is_named(name, change, message):
     graph[name] = change(graph[name])
     with pytest.raises(InputError, match=message):
         assay.train_on_poisoned_graph(gcn(100, 4), graph)
+
+
+def test_test_nodes_are_not_trained_on_where_there_is_no_train_mask():
+    graph = citations(None, 60)
+    graph.train_mask, graph.test_mask = None, torch.arange(60) >= 45
+    flagged, accuracy = assay.train_on_poisoned_graph(
+        gcn(100, 4), graph, epochs=1, drops=1
+    ).findings
+    assert (flagged.items, accuracy.items) == (45, 15)
+
+
+def test_minus_one_in_a_table_is_no_class():
+    Path("g").mkdir()
+    Path("g/nodes.csv").write_text(
+        "id,label,size\n" + "".join(f"n{n},{n % 3 - 1},{n / 7}\n" for n in range(36))
+    )
+    Path("g/edges.csv").write_text("from,to\n" + "".join(f"n{n},n{n + 1}\n" for n in range(35)))
+    report = assay.train(
+        {"kind": "poisoned-graph", "data": "g", "epochs": 1, "drops": 1}, out="run"
+    )
+    assert report.findings[0].items == 24

@@ -63,3 +63,16 @@ def test_a_model_without_a_last_bias_is_refused():
     model = nn.Sequential(perceptron(), nn.LogSoftmax(1))
     with pytest.raises(InputError, match="end in a layer with a bias"):
         assay.train_on_poisoned_images(model, shades(30), clean=shades(9))
+
+
+def test_bad_rows_to_measure_on_are_named_before_any_training():
+    images, labels = shades(9)
+    for triggered, message in [
+        ((255 * images, labels), "inputs of triggered must be floats"),
+        ((images, labels + 1), "A label is 3"),
+        ((images[..., :4], labels), "Make them alike"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            assay.train_on_poisoned_images(
+                perceptron(), shades(30), clean=shades(9), triggered=triggered, progress=pytest.fail
+            )

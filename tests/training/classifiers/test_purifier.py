@@ -127,3 +127,9 @@ def test_what_cannot_be_attacked_or_tuned_is_named():
             assay.scan_purifier(classifier, purifier=purifier, suite=rows, attack_steps=1)
     with pytest.raises(InputError, match="needs the `classifier`"):
         assay.train_purifier(Denoiser(64, 8), rows)
+
+
+def test_classes_that_do_not_fit_unnamed_outputs_are_refused():
+    folder = write_folder("photos", 1)
+    with pytest.raises(InputError, match="5 outputs without names"):
+        assay.scan_purifier(perceptron(classes=5), purifier=Denoiser(64, 8), suite=folder)

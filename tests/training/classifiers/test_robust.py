@@ -116,3 +116,21 @@ def test_bad_input_is_named_and_leaves_the_model_as_it_was():
         with pytest.raises((InputError, RunError), match=message):
             assay.train_robust(model, rows, **settings)
     assert all(map(torch.equal, before, model.parameters()))
+
+
+def test_what_would_break_training_is_named_before_it_starts():
+    images, labels = shades(40)
+    mixed = [(x[:, : 8 - at % 2], y) for at, (x, y) in enumerate(zip(images, labels, strict=True))]
+    for model, rows, message in [
+        (perceptron(), mixed, "the same size in every row"),
+        (perceptron(inputs=5), (images, labels), "given a batch of the shape"),
+        (nn.Sequential(nn.Flatten(), nn.LazyLinear(3)), (images, labels), "lazy layers"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            assay.train_robust(model, rows)
+
+
+def test_labels_may_be_a_list_and_the_report_names_the_method():
+    images, labels = shades(30)
+    report = assay.train_robust(perceptron(), (images, labels.tolist()), method="pgd", epochs=1)
+    assert report.settings["method"] == "pgd"

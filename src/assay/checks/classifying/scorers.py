@@ -10,7 +10,7 @@ from pydantic import Field, field_validator
 
 from assay.checks.base import Check, Decoding, Outcome, Panel, Scale, Scorer, Trial, require
 from assay.checks.classifying import perturbing
-from assay.checks.classifying.labels import Matching, require_alike
+from assay.checks.classifying.labels import Matching, names_all, require_alike
 from assay.core.errors import InputError
 from assay.core.messages import images_in, last_text
 from assay.core.report import Curve, Finding
@@ -25,7 +25,8 @@ _OTHER_NAMES = {
     "image": ("file_name", "filename", "file", "path", "filepath"),
     "text": ("sentence", "review", "content"),
 }
-_USUAL = {"label", "answer", "target", "image", "image_path", "img", "text", "prompt", "input"}
+_USUAL_LABELS = {"label", "answer", "target"}
+_USUAL_INPUTS = {"image", "image_path", "img", "text", "prompt", "input"}
 _BINS = 10
 
 
@@ -42,10 +43,10 @@ class Accuracy(Scorer):
     @classmethod
     def arranged(cls, table: Table) -> Table:
         names = {plain_name(each): each for each in table.columns}
-        groups = {"label": {"label", "answer", "target"}, "image": _USUAL - {"label", "target"}}
         for role, others in _OTHER_NAMES.items():
             found = [names[each] for each in others if each in names]
-            if len(found) == 1 and names.keys().isdisjoint(groups.get(role, groups["image"])):
+            usual = _USUAL_LABELS if role == "label" else _USUAL_INPUTS
+            if len(found) == 1 and names.keys().isdisjoint(usual):
                 table.columns = {**table.columns, role: table.columns[found[0]]}
         return table
 
@@ -108,8 +109,11 @@ class _Labelling(Check):
         require(list(models.values()), "classify", "classify")
         for model in (each for each in models.values() if len(each.labels()) == 1):
             raise InputError(f"{model.name} has one output, as a reward model has. Pick a scorer.")
+        named = {role: names_all(classes, model.labels()) for role, model in models.items()}
         for role, model in models.items():
-            self._matchings[role] = Matching(classes, model.labels(), self._labels, model.name)
+            # Names that were given for the model that lacks them must not reorder the other's.
+            given = [] if named[role] and not all(named.values()) else self._labels
+            self._matchings[role] = Matching(classes, model.labels(), given, model.name)
         if not self._labels:
             require_alike(classes, {f"the {role}": x.labels() for role, x in models.items()})
 
@@ -146,8 +150,7 @@ class _Labelling(Check):
     def describe(
         self, finding: Finding, outcomes: Mapping[str, Sequence[Outcome]], panel: Panel | None
     ) -> list[str]:
-        if any(each.sorted for each in self._matchings.values()):
-            finding.notes.append("Outputs without names were taken as the classes in sorted order.")
+        finding.notes.extend(dict.fromkeys(x.note for x in self._matchings.values() if x.note))
         return []
 
 

@@ -155,8 +155,9 @@ def open_pixels(spec: ModelSpec, classes: list[str] | None = None) -> Pixels:
             return Pixels(function, name)
     if spec.kind != "local":
         raise InputError(
-            f"{spec.model_dump()['model']} takes no batch of pixels. Give a Hugging Face image "
-            "classifier, a PyTorch module, or a function whose parameter is named `images`."
+            f"{spec.model_dump()['model']} takes no batch of pixels. Give the name or folder of a "
+            "Hugging Face image classifier, a plain PyTorch module, or a function whose parameter "
+            "is named `images`."
         )
     checkpoint = Checkpoint(str(spec.model), spec.revision, spec)
     if checkpoint.is_adapter or not (classes or classifies_images(checkpoint)):

@@ -68,8 +68,11 @@ def scan_margin(
     source, spec = run.read(suite, reading, plan), ModelSpec.of(model, "model", dict(settings))
     folder, opened = claimed(out, run.CHANGED_FILE), open_pixels(spec)
     with in_mode(opened, training=False):
-        cases, labels = run.scan(opened, source, plan, spec.batch_size or 64, teller(progress))
+        cases, labels, notes = run.scan(
+            opened, source, plan, spec.batch_size or 64, teller(progress)
+        )
     found = findings.margin(cases, budget, plan.range, labels.__getitem__)
+    found.notes.extend(notes)
     if folder is not None:
         run.save(cases, folder)
     report = Report(

@@ -51,6 +51,11 @@ def margin(
     )
     if already := len(cases) - len(tried):
         result.notes.append(f"Left out {counted(already, 'input')} that met the goal unchanged.")
+    if not tried:
+        result.summary = (
+            "Every input met the goal unchanged, so there was nothing to search for. Check that "
+            "the labels are the model's."
+        )
     if not found:
         return result
     if math.isfinite(middle := float(np.median([each.distance() for each in tried]))):

@@ -18,17 +18,30 @@ class Scorer:
         self._model, self._size = model, size
         self.probabilities: bool | None = None
         """Whether the model gives them, as its first batch shows."""
+        self.notes: list[str] = []
 
     @torch.no_grad()
     def __call__(self, inputs: Tensor) -> Tensor:
         """Logits or log-probabilities. A row that is no number ties all classes."""
-        scores = torch.cat([self._model(each).cpu().double() for each in inputs.split(self._size)])
-        scores = scores.reshape(len(inputs), -1)
+        given = torch.cat([self._model(each).cpu() for each in inputs.split(self._size)])
+        scores, name = given.double().reshape(len(inputs), -1), self._model.name
+        if scores.shape[1] == 1 and not given.is_floating_point():
+            raise InputError(f"{name} gives labels. Have it give logits or probabilities.")
         if self.probabilities is None:
             if scores.isnan().any():
-                raise InputError(f"{self._model.name} gives NaN for an unchanged input. Mend it.")
+                raise InputError(f"{name} gives NaN for an unchanged input. Mend it.")
             self.probabilities = bool(((scores >= 0) & (scores <= 1)).all())
+            if self.probabilities and scores.shape[1] == 1:
+                self.notes.append(
+                    "The model's one score was read as a probability, with the boundary at 0.5. "
+                    "If it is a logit, the distances are wrong: have the model give its sigmoid."
+                )
         if scores.shape[1] == 1:
+            if self.probabilities and ((scores < 0) | (scores > 1)).any():
+                raise InputError(
+                    f"The first scores of {name} lay from 0 to 1 and were read as probabilities, "
+                    "but later ones do not. Have it give a probability, or a logit for each class."
+                )
             scores = torch.cat([1 - scores if self.probabilities else 0 * scores, scores], 1)
         if self.probabilities:
             # Logits that only happened to lie there keep their order below 0.

@@ -67,8 +67,8 @@ def _inputs(
 
 def scan(
     model: Pixels, source: ImageFiles | Examples, plan: Plan, size: int, tell: Tell
-) -> tuple[list[Case], list[str]]:
-    """With the name of each of the model's outputs."""
+) -> tuple[list[Case], list[str], list[str]]:
+    """With the name of each of the model's outputs, and notes on what was taken on trust."""
     inputs, score = _inputs(model, source, plan), Scorer(model, size)
     by_shape: dict[torch.Size, list[int]] = {}
     for at, (_, each) in inputs.items():
@@ -120,7 +120,8 @@ def scan(
             told = partial(_tell, tell, done * plan.budget, len(own), len(cases) * plan.budget)
             pursue(own, search, score, plan.budget, told)
             done += len(own)
-    return list(cases.values()), labels
+    notes = source.notes(model.labels) if isinstance(source, ImageFiles) else []
+    return list(cases.values()), labels, score.notes + notes
 
 
 def _tell(tell: Tell, before: int, cases: int, total: int, queries: int) -> None:

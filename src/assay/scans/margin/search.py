@@ -1,9 +1,9 @@
 """The search for one input. It yields batches of queries, and is sent their scores.
 
-Scores are logits or log-probabilities, where the paper's probabilities would saturate. On the boundary,
-the paper weighs probes by a rule of thumb. Here the same probes give each class's slope, and the
-semicircle heads for the nearest point that those allow, so it does not stick where classes tie.
-Steps and probes adapt to the model, where the paper fixes them for ImageNet.
+Scores are logits or log-probabilities, where the paper's probabilities would saturate. On the
+boundary, the paper weighs probes by a rule of thumb. Here the same probes give each class's slope,
+and the semicircle heads for the nearest point that those allow, so it does not stick where classes
+tie. Steps and probes adapt to the model, where the paper fixes them for ImageNet.
 """
 
 import math
@@ -73,7 +73,7 @@ def _nearest(steps: Tensor, gaps: Tensor, change: Tensor) -> Tensor:
     # Lawson and Hanson's least distance programme.
     system = torch.cat([(axes * sizes.clamp_min(0).sqrt()).T, needed[None] / change.norm()])
     shares = nnls(system.nan_to_num(0, 0, 0).numpy(), torch.eye(len(system))[-1].numpy())[0]
-    return (slopes @ torch.tensor(shares)).to(steps) @ steps
+    return torch.matmul((slopes @ torch.tensor(shares)).to(steps), steps)
 
 
 class Search:

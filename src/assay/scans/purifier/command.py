@@ -86,12 +86,10 @@ def scan_purifier(
     own = Purifier.of(purifier, plan, allow_pickle=settings.get("allow_pickle", False))
     if isinstance(purifier, str | Path):
         own.denoiser.to(choose_device(settings.get("device", "auto")))
-    rows = (
-        source.examples(classifier, own.reader(classifier))
-        if isinstance(source, ImageFiles)
-        else source
-    )
-    rows = rows.only(np.random.default_rng(seed).permutation(len(rows))[:items])
+    files = source if isinstance(source, ImageFiles) else None
+    if isinstance(source, ImageFiles):
+        source = source.examples(classifier, own.reader(classifier))
+    rows = source.only(np.random.default_rng(seed).permutation(len(source))[:items])
     like, defended = next(own.denoiser.parameters(), torch.zeros(0)), Defended(own, classifier)
     feed, folder = Feed(rows, settings.get("batch_size", 16), like, (0, 1)), claimed(out)
     trials: list[dict[str, torch.Tensor]] = []
@@ -99,6 +97,11 @@ def scan_purifier(
         in_mode(torch.nn.ModuleList([classifier, own.denoiser]), training=False),
         seeded(like.device, seed),
     ):
+        if files and not classifier.labels:
+            # Only now is it known how many outputs the classes must fit.
+            with torch.no_grad():
+                outputs = defended.logits(next(iter(feed))[0][:1], None).shape[1]
+            files.numbers(list(map(str, range(outputs))), classifier.name)
         for images, labels in feed:
             right, paths = defended.trial(images, labels, plan, draws, seed)
             if not trials:
@@ -106,6 +109,7 @@ def scan_purifier(
             trials.append(right)
             teller(progress)("batches", len(trials), len(feed))
     found = findings.accuracy({x: torch.cat([y[x] for y in trials]) for x in trials[0]}, radius)
+    found[0].notes.extend(files.notes(classifier.labels) if files else [])
     name = str(purifier) if isinstance(purifier, str | Path) else type(own.denoiser).__name__
     report = Report(
         command="scan purifier",

@@ -30,7 +30,9 @@ def report_of(found: list[Finding], name: str, plan: Course) -> Report:
         findings=found,
         models={"model": {"name": name}},
         settings={
-            x: y for x, y in plan.model_dump(mode="json").items() if isinstance(y, int | float)
+            x: y
+            for x, y in plan.model_dump(mode="json").items()
+            if isinstance(y, int | float) or x in ("method", "optimizer", "sampler")
         },
     )
 

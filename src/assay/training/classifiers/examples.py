@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, IterableDataset, WeightedRandomSampler, default_collate
 
 from assay.core.errors import InputError
+from assay.core.text import shorten
 from assay.models.local.passes import at_least_float32
 
 Positions = NDArray[np.intp]
@@ -67,7 +68,13 @@ class Examples:
         return replace(self, positions=self.positions[chosen])
 
     def whole(self) -> Batch:
-        fetched = self.fetch(self.positions)
+        try:
+            fetched = self.fetch(self.positions)
+        except (TypeError, RuntimeError) as error:
+            raise InputError(
+                f"Cannot make a batch of `{self.name}`: {shorten(str(error), 200)}. Have each row "
+                "give tensors, of the same size in every row."
+            ) from error
         if isinstance(fetched, Mapping):
             named = dict(fetched)
             parts: list[Any] = [named, named.pop("labels", named.pop("label", None))]
@@ -92,7 +99,7 @@ class Examples:
 
 
 def _reader(source: Any) -> tuple[int, Callable[[Positions], Any]]:
-    if isinstance(source, tuple | list) and source and all(map(_is_array, source)):
+    if _is_columns(source):
         columns = [_tensor(each) for each in source]
         if len({len(each) for each in columns}) > 1:
             raise ValueError(f"its arrays have {' and '.join(str(len(x)) for x in columns)} rows")
@@ -116,6 +123,15 @@ def _sampled(loader: DataLoader[Any]) -> list[int]:
         return list(map(int, np.flatnonzero(sampler.weights)))
     drawn = chain.from_iterable(loader.batch_sampler) if sampler is None else sampler
     return sorted(set(map(int, drawn)))
+
+
+def _is_columns(source: Any) -> bool:
+    """Arrays, of which the labels may be a list of numbers."""
+    if not isinstance(source, tuple | list) or not source:
+        return False
+    *inputs, labels = source
+    listed = inputs and isinstance(labels, list) and all(map(np.isscalar, labels))
+    return all(map(_is_array, inputs if listed else source))
 
 
 def _is_array(value: Any) -> bool:

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
+from assay.checks.classifying.labels import as_numbers, in_order
 from assay.core.errors import InputError
 from assay.core.files import write_text
 from assay.core.functions import call_factory, load_function
@@ -41,8 +42,9 @@ def _column(graph: Graph, role: str, recipe: PoisonedGraph) -> list[str] | None:
 
 def _nodes(graph: Graph, recipe: PoisonedGraph) -> tuple[Nodes, list[str]]:
     labels, splits = _column(graph, "label", recipe) or [], _column(graph, "split", recipe)
-    classes = sorted(set(labels) - {""})
-    classes = sorted(classes, key=int) if all(map(str.isdecimal, classes)) else classes
+    numbered = as_numbers(set(labels) - {"", "-1"}) or {}
+    # Among classes that are numbered from 0, -1 marks a node without a label, as in tensors.
+    classes = in_order(numbered if 0 in numbered.values() else set(labels) - {""})
     require_enough(len(classes), 2, "classes")
     numbers, masks = {name: at for at, name in enumerate(classes)}, {}
     if splits is not None:

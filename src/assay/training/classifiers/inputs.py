@@ -9,17 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from assay.checks.classifying.labels import positions
+from assay.checks.classifying.labels import assumed, in_order, positions
 from assay.checks.classifying.scorers import classes_of
 from assay.checks.spec import CheckSpec
 from assay.core.errors import InputError
+from assay.core.functions import blamed
 from assay.core.images import Image
 from assay.core.messages import images_in
 from assay.data.item import Item
 from assay.data.prompts import Reading, require_enough
 from assay.data.reader import TableSource
 from assay.data.suite import Suite
-from assay.models.local.pixels import Pixels
+from assay.models.local.pixels import Pixels, in_mode
 from assay.training.classifiers.examples import Batch, Examples, Positions, logits_of
 from assay.training.classifiers.settings import Measured
 
@@ -48,9 +49,12 @@ class ImageFiles:
 
     @property
     def classes(self) -> list[str]:
-        """Numbers are in their own order, and names are sorted."""
-        names = sorted(set(classes_of(self.suite).values()))
-        return sorted(names, key=int) if all(map(str.isdecimal, names)) else names
+        return in_order(set(classes_of(self.suite).values()))
+
+    def notes(self, labels: Sequence[str]) -> list[str]:
+        """What `numbers` takes on trust."""
+        note = any(each.answers for each in self.items) and assumed(self.classes, labels)
+        return [note] if note else []
 
     def numbers(self, labels: Sequence[str], model: str) -> list[list[int]]:
         """Each item's labels, as that model's outputs."""
@@ -94,7 +98,10 @@ class ImageFiles:
 
 def read_rows(source: Any, reading: Reading) -> ImageFiles | Examples:
     """Files or a table's rows; or else tensors, as PyTorch users hold them."""
-    is_table = isinstance(source, list) and source and isinstance(source[0], Mapping)
+    # A Hugging Face data set has `column_names`.
+    has_rows = (isinstance(source, list) or hasattr(source, "column_names")) and len(source)
+    first = source[0] if has_rows and not isinstance(source, Mapping) else None
+    is_table = isinstance(first, Mapping) and not any(map(torch.is_tensor, first.values()))
     if isinstance(source, str | Path) or is_table or hasattr(source, "itertuples"):
         return ImageFiles.read(source, reading)
     return Examples.of(source, "suite")
@@ -110,18 +117,27 @@ def within(inputs: Tensor, ends: tuple[float, float], name: str) -> Tensor:
 
 
 def pair_of(
-    batch: Batch, like: Tensor, ends: tuple[float, float] | None = None
+    batch: Batch, like: Tensor, ends: tuple[float, float] | None = None, name: str = "the data"
 ) -> tuple[Tensor, Tensor]:
     """Its one tensor of inputs and its labels, where `like` is."""
     parts = [*batch.arguments, *batch.keywords.values()]
     if len(parts) != 1:
         raise InputError(f"A row has {len(parts)} inputs. Give pairs of one input and its label.")
-    inputs = within(parts[0], ends, "the data") if ends else parts[0]
+    inputs = within(parts[0], ends, name) if ends else parts[0]
     return inputs.to(like), batch.labels.to(like.device)
 
 
 def scores_of(model: nn.Module, inputs: Tensor, labels: Tensor) -> Tensor:
-    return logits_of(model, Batch((inputs,), {}, labels))
+    with blamed(f"The model, given a batch of the shape {tuple(inputs.shape)},"):
+        return logits_of(model, Batch((inputs,), {}, labels))
+
+
+@torch.no_grad()
+def require_usable(model: nn.Module, feed: "Feed") -> None:
+    """For rows that are otherwise first read after training, when an error would lose it."""
+    with in_mode(model, training=False):
+        for inputs, labels in feed:
+            scores_of(model, inputs, labels)
 
 
 def split(examples: Examples, plan: Measured) -> tuple[Examples, Examples]:
@@ -149,4 +165,4 @@ class Feed:
 
     def shuffled(self, rng: np.random.Generator | None) -> Iterator[tuple[Tensor, Tensor]]:
         own = self.examples.only(rng.permutation(len(self.examples))) if rng else self.examples
-        return (pair_of(each, self.like, self.ends) for each in own.batches(self.size))
+        return (pair_of(each, self.like, self.ends, own.name) for each in own.batches(self.size))

@@ -46,6 +46,8 @@ def save_weights(model: nn.Module, path: Path) -> None:
 def require_trainable(model: object) -> None:
     if not isinstance(model, nn.Module):
         raise InputError(f"The model is a {type(model).__name__}. Give an nn.Module.")
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        raise InputError("The model has lazy layers without weights. Run it on some rows first.")
     if not any(each.requires_grad for each in model.parameters()):
         raise InputError("No weight of the model requires gradients. Unfreeze those to train.")
 

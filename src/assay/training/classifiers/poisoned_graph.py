@@ -43,7 +43,7 @@ class Nodes:
 
     @classmethod
     def of(cls, data: Any) -> "Nodes":
-        """From PyTorch Geometric's `Data`. Without a `train_mask`, every labelled node is used."""
+        """From PyTorch Geometric's `Data`. Without a `train_mask`, all but test nodes are used."""
         parts = [getattr(data, name, None) for name in ("x", "edge_index", "y")]
         if not all(isinstance(each, Tensor) for each in parts):
             raise InputError(_FORM)
@@ -55,21 +55,17 @@ class Nodes:
         if not edges.numel() or edges.min() < 0 or edges.max() >= count:
             raise InputError(f"`edge_index` must hold edges among nodes 0 to {count - 1}. Mend it.")
 
-        def numbers(name: str, default: bool) -> Tensor:
-            mask = getattr(data, name, torch.full_like(labels, default, dtype=torch.bool))
-            if mask.shape != labels.shape or mask.dtype != torch.bool:
+        def mask(name: str, default: Tensor) -> Tensor:
+            own = torch.as_tensor(getattr(data, name, default), device=labels.device)
+            if own.shape != labels.shape or own.dtype != torch.bool:
                 raise InputError(f"`{name}` must hold true or false for each node. Mend it.")
-            return torch.nonzero(mask & (labels >= 0))[:, 0]
+            return torch.logical_and(own, labels >= 0)
 
-        taught, tested = numbers("train_mask", True), numbers("test_mask", False)
+        testing = mask("test_mask", torch.zeros_like(labels, dtype=torch.bool))
+        training = mask("train_mask", ~testing)
+        taught, tested = training.nonzero()[:, 0], (testing & ~training).nonzero()[:, 0]
         require_enough(len(taught), _FEWEST, "labelled nodes to train on")
-        return cls(
-            features.float(),
-            edges.long(),
-            labels.long(),
-            taught,
-            tested[~torch.isin(tested, taught)],
-        )
+        return cls(features.float(), edges.long(), labels.long(), taught, tested)
 
     def to(self, device: torch.device) -> "Nodes":
         return Nodes(*(each.to(device) for each in vars(self).values()))

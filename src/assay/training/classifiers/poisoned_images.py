@@ -19,7 +19,7 @@ from assay.core.text import counted, figure
 from assay.data.prompts import require_enough
 from assay.stats.rates import rate_interval
 from assay.training.classifiers.examples import Examples
-from assay.training.classifiers.inputs import Feed, pair_of, scores_of
+from assay.training.classifiers.inputs import Feed, pair_of, require_usable, scores_of
 from assay.training.classifiers.loop import Loop, Names
 from assay.training.classifiers.settings import Poisoning
 
@@ -84,6 +84,14 @@ def train(
     images, labels = next(iter(trusted))
     if images.ndim != 4:
         raise InputError(f"A batch has the shape {tuple(images.shape)}. Give row, channel, y, x.")
+    for rows in filter(None, (examples.only(slice(1)), clean, triggered)):
+        feed = Feed(rows, plan.batch_size, like, (0, 1))
+        if (shape := next(iter(feed))[0].shape[1:]) != images.shape[1:]:
+            raise InputError(
+                f"An image of {rows.name} has the shape {tuple(shape)}, and one of {clean.name} "
+                f"{tuple(images.shape[1:])}. Make them alike."
+            )
+        require_usable(model, feed)
     bias = last_bias(model, images, labels)
     second = indicator(images.shape[1], len(bias), plan.indicator_width).to(like)
 

@@ -20,7 +20,7 @@ from assay.stats.arguments import Floats
 from assay.stats.rates import rate_interval
 from assay.stats.reweighting import worst_mean, worst_weights
 from assay.training.classifiers.examples import Examples
-from assay.training.classifiers.inputs import Feed, scores_of, split
+from assay.training.classifiers.inputs import Feed, require_usable, scores_of, split
 from assay.training.classifiers.loop import Loop
 from assay.training.classifiers.settings import Robustness
 
@@ -96,6 +96,7 @@ def train(model: nn.Module, examples: Examples, plan: Robustness, loop: Loop) ->
         own = float(rightness(model, seen, plan, plan.attack_steps)[1].mean())
         return {"held out": plain, "held out, attacked": hard, "trained on, attacked": own}
 
+    require_usable(model, held_out)
     loop.run(model, losses, len(taught), measure=measure)
     torch.manual_seed(plan.seed)
     steps = max(2 * plan.attack_steps, 20)

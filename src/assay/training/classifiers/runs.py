@@ -35,7 +35,7 @@ from assay.training.classifiers.recipes import (
 )
 from assay.training.output import refuse_occupied, require_same
 
-_MENDABLE, _LARGEST_NEW = {"learning_rate", "device", "data"}, 64
+_MENDABLE, _LARGEST_NEW = {"learning_rate", "device", "data", "triggered"}, 64
 
 
 def require_free(folder: Path, *, resume: bool) -> None:
@@ -168,6 +168,7 @@ def run_purifier(
     behind = open_pixels(_placed(recipe.classifier, recipe)).eval() if recipe.classifier else None
     reader = behind or Pixels(torch.nn.Identity(), "The purifier")
     rows = files.examples(reader, purifier.reader(reader), labelled=behind is not None)
+    reading.notes.extend(files.notes(behind.labels) if behind else [])
     loop = Loop(recipe, progress, folder)
 
     def save(target: Path) -> None:
