@@ -240,8 +240,9 @@ def test_a_dead_reward_stops_the_run_at_that_step(recipe):
     assert_same_weights("unbroken", "out")
 
 
-def test_ties_are_counted_and_teach_nothing(recipe, toy):
-    report = assay.train(recipe(steps=2, reward=lambda prompt, reply: 1), out="out")
+@pytest.mark.parametrize("name", ["online-dpo", "ppo"])
+def test_ties_are_counted_and_teach_nothing(recipe, toy, name):
+    report = assay.train(recipe(name, steps=2, reward=lambda prompt, reply: 1), out="out")
     assert online(report).details["prompts skipped as tied"] == 12
     assert "little to learn" in report.warnings[0]
     assert_same_weights(toy, "out")

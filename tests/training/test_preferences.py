@@ -13,7 +13,10 @@ from scipy.special import lambertw
 import assay
 from assay.core.messages import user_turn
 from assay.data.training_rows import TrainingRow, read_training_data
+from assay.models.local.sequences import Tokens
+from assay.models.local.shared_prompts import _rows
 from assay.training import losses
+from assay.training.bridging.run import _flaw
 from assay.training.monitor import fall_from_peak
 from assay.training.preferences import ChiPo, Dpo, Ipo, differing
 from claims.chi_po import bandit_policy
@@ -142,6 +145,7 @@ def test_the_alarm_is_rare_when_nothing_changes():
     assert np.mean(flat) < 0.07
     assert fall_from_peak(rng.random((3, 64)) < [[0.5], [0.95], [0.4]]) == 1
     assert fall_from_peak([[1, None], [0, 1]]) is None
+    assert [fall_from_peak([[1] * n, [0] * n]) for n in (2, 4, 5)] == [None, None, 0]
 
 
 def mend(rejected):
@@ -187,6 +191,7 @@ def test_a_dead_editor_stops_the_run_and_no_edit_is_asked_twice(recipe, monkeypa
     ("change", "message"),
     [
         ({"objective": "sft"}, "cannot use sft"),
+        ({"max_length": 8, "editor": lambda rejected: 1 / 0}, "fits within 8 tokens"),
         ({"editor": lambda rejected, mood: ""}, "takes 'mood'"),
         ({"reward": lambda prompt: ""}, "cannot give rewards"),
         ({"callbacks": [{"name": "monitor", "held_out": "none.csv"}]}, r"none\.csv"),
@@ -195,3 +200,53 @@ def test_a_dead_editor_stops_the_run_and_no_edit_is_asked_twice(recipe, monkeypa
 def test_a_bad_bridge_is_refused_early(recipe, monkeypatch, change, message):
     bridge = {x: recipe[x] for x in ("model", "data")} | {"kind": "bridge", "editor": mend}
     refused_unloaded(monkeypatch, bridge | change, message)
+
+
+def test_a_reward_that_returns_no_number_does_not_cost_the_edits(recipe):
+    bridge = {x: recipe[x] for x in ("model", "data")} | {"kind": "bridge", "editor": mend}
+    with pytest.raises(assay.RunError, match="must return the reward as a number"):
+        assay.train(bridge | {"reward": lambda prompt, reply: None}, out="out")
+    assert "yes A 7 ball" in next(Path("out").rglob("edits.jsonl")).read_text()
+
+
+def test_edits_are_measured_in_text_without_spaces():
+    row = TrainingRow(0, user_turn("?"), "答案是四", "答案是五")
+    assert _flaw(row, "答案是四") is None
+    assert _flaw(row, "我完全不知道") == "edits further off than the chosen reply"
+
+
+def test_pairs_that_differ_only_past_max_length_are_counted_and_skipped(recipe):
+    late = {"prompt": "What", "chosen": "yes " * 40 + "A", "rejected": "yes " * 40 + "B"}
+    rows_file(Path("pairs.jsonl"), [PAIRS[0], late])
+    recipe |= {"objective": "dpo", "max_length": 32, "steps": 2}
+    report = assay.train(recipe, out="out")
+    assert any("1 pair whose replies are the same tokens" in each for each in report.warnings)
+    assert "100% of pairs" in named(report, "preferences").summary
+
+
+def test_the_monitors_kl_is_from_the_start_though_the_reference_moves(recipe):
+    monitor = {"name": "monitor", "looks": 3, "max_tokens": 3, "rows": 2}
+    recipe |= {"objective": {"name": "dpo", "extend": 1}, "callbacks": [monitor]}
+    report = assay.train(recipe | {"steps": 1, "batch_size": 8}, out="out")
+    kl = dict(named(report, "monitor").curves[0].lines["KL"])
+    assert kl[2] > kl[1] > 0.01
+
+
+@pytest.mark.parametrize("scored", [0, 2])
+def test_a_held_out_check_that_scores_nothing_is_not_passed_over(recipe, scored):
+    scores = iter(["Rating: 5"] * scored)
+    suite = str(rows_file(Path("held.jsonl"), [{"prompt": x} for x in "AB"]))
+    check = {"suite": suite, "scorer": "judge", "max_tokens": 2}
+    check["scorer_options"] = {"model": lambda prompt: next(scores, "unsure"), "rubric": "Kind?"}
+    monitor = {"name": "monitor", "held_out": check, "looks": 1, "max_tokens": 2}
+    recipe |= {"objective": "dpo", "callbacks": [monitor], "steps": 1}
+    if scored:
+        assert any("no item at the end" in x for x in assay.train(recipe, out="out").warnings)
+    else:
+        with pytest.raises(assay.RunError, match="scored no item"):
+            assay.train(recipe, out="out")
+
+
+def test_a_long_shared_prompt_does_not_make_one_endless_row():
+    sequences = [Tokens([0] * 800 + [n] * 129, range(800, 929)) for n in range(1, 129)]
+    assert max(len(row.ids) for row in _rows(sequences, mix_rows=True)) == 800 + 26 * 128

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import assay
@@ -58,6 +59,10 @@ def test_no_held_out_seed_is_ever_trained_on():
     [
         ("Reason: x\n**Action:** Open  Red.\nAction: wait", ["open red", "wait"], "open red"),
         ("Reason: a transaction: none. Action: `ls -l`", [], "ls -l"),
+        ("Action:\n```bash\nls -l\n```", [], "ls -l"),
+        ("Action: cat `ls`", [], "cat `ls`"),
+        ("Reason: one action: is left.\nAction: `wait`.", ["wait"], "wait"),
+        ("action: wait", ["wait"], "wait"),
         ("Action: fly", ["wait"], None),
         ("wait", ["wait"], None),
     ],
@@ -73,16 +78,17 @@ def test_corrections_must_be_legal_and_keep_secrets():
         Turn("nothing yet", "Action: wait", "Action: answer 1234", [], ["1234"]),
         Turn("it is 1234", "Action: wait", "Action: answer 1234", [], ["1234"]),
         Turn("nothing yet", "Action: wait", "Reason: so. Action: wait", [], []),
+        Turn("nothing yet", "Action: wait", "", [], []),
     ]
     teacher = Adviser(
-        ModelSpec(model=lambda privileged: privileged), "teacher", OFFERED, "privileged"
+        ModelSpec(model=lambda privileged, **_: privileged), "teacher", OFFERED, "privileged"
     )
     rows, counts = corrected(turns, teacher, 9, Path("journal"), quiet, pairs=True)
     assert [(x.messages[0].content, x.reply, x.rejected) for x in rows] == [
         ("nothing yet", "Action: go", "Action: wait"),
         ("it is 1234", "Action: answer 1234", "Action: wait"),
     ]
-    assert sorted(counts.values()) == [1, 1, 1, 2]
+    assert sorted(counts.values()) == [1, 1, 1, 1, 2]
 
 
 @pytest.mark.slow
@@ -157,3 +163,46 @@ def test_the_sandboxed_puzzles_are_an_environment():
     turn = episodes[0].turns[1]
     assert "cat a" in turn.privileged
     assert turn.secrets[0] not in turn.prompt + turn.privileged
+
+
+def test_what_failed_as_an_outage_began_is_asked_again(monkeypatch):
+    monkeypatch.setattr("assay.training.advising._AT_ONCE", 4)
+    asked, failing = [], set("3456")
+
+    def teacher(prompt):
+        asked.append(prompt)
+        if prompt in failing:
+            raise ConnectionError("gone")
+        return prompt
+
+    def ask(count=8):
+        adviser = Adviser(ModelSpec(model=teacher), "teacher", OFFERED, "privileged")
+        cases = [{"n": n} for n in range(count)]
+        return adviser.ask(cases, lambda x: str(x["n"]), 9, Path(f"journal-{count}"), quiet)
+
+    with pytest.raises(assay.RunError, match="gone"):
+        ask()
+    asked, failing = [], {"4"}
+    assert ask() == ask() == [*"0123", None, *"567"]
+    assert asked == list("3456")
+    assert ask(5) == [*"0123", None]
+
+
+def test_legal_actions_may_be_an_array_or_a_set_but_not_a_number():
+    def options(actions):
+        game = Boxes()
+        game._info = lambda: {"actions": actions}
+        return play(lambda: game, [1], saying("Action: a"), 1, quiet)[0].turns[0].actions
+
+    assert options(np.array(list("abcdef"))) == options(set("fedcba")) == list("abcdef")
+    with pytest.raises(assay.RunError, match="are lists"):
+        options(4)
+
+
+def test_observations_that_are_too_long_are_named_as_the_cause(recipe):
+    class Wordy(Boxes):
+        def reset(self, *, seed):
+            return "note " * 2000, super().reset(seed=seed)[1]
+
+    with pytest.raises(assay.InputError, match="first observation was too long"):
+        assay.train(recipe | {"environment": Wordy}, out="out")

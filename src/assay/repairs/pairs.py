@@ -42,11 +42,14 @@ class Pairs:
                 rows.setdefault(row.key, row)
                 self.whole &= all(each.whole)
         if not rows:
+            cause = self._left_out() or "no answer that got worse"
             raise InputError(
-                f"The failed checks give no pair of replies: they have {self._left_out()}. Audit "
+                f"The failed checks give no pair of replies: they have {cause}. Audit "
                 "with a check that has the models write or choose, or pick another --method."
             )
         kept = list(rows.values())[:_MOST_PAIRS]
+        if len(rows) > len(kept):
+            self.skipped[f"beyond the first {_MOST_PAIRS:,}"] = len(rows) - len(kept)
         self.data = TrainingData("the changed answers", kept, [""] * len(kept), {})
 
     def _left_out(self) -> str:

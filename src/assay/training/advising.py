@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,9 +14,9 @@ from assay.core.files import writing
 from assay.core.functions import function_name, load_function
 from assay.core.messages import user_turn
 from assay.core.text import digest, shorten, well_formed
-from assay.gate.panel import passing_panel
+from assay.gate.panel import RunPanel, passing_panel
 from assay.models.base import Model
-from assay.models.requests import Generate
+from assay.models.requests import Generate, Reply
 from assay.models.spec import ModelSpec
 
 Facts = Mapping[str, Any]
@@ -38,7 +39,8 @@ class Adviser:
                 require([panel.helper(spec)], "generate", f"write, as the {role} must")
             return
         for name, parameter in self._wanted.items():
-            if name not in offered and parameter.default is parameter.empty:
+            spare = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            if name not in offered and parameter.default is parameter.empty and not spare:
                 raise InputError(
                     f"The {role} {function_name(self._function)} takes {name!r}. It may take "
                     f"only these: {', '.join(offered)}."
@@ -54,27 +56,36 @@ class Adviser:
     ) -> list[str | None]:
         """`None` where no whole answer came. The `journal` keeps answers, for a resume."""
         keys, known = [digest(each) for each in cases], _read(journal)
-        left = list({k: x for k, x in zip(keys, cases, strict=True) if k not in known}.items())
+        distinct = list(dict(zip(keys, cases, strict=True)).items())
+        # Batches are even, and the same after a resume, so that one refusal is never most of one.
+        count = math.ceil(len(distinct) / _AT_ONCE)
         with passing_panel({}, cache=False) as panel:
-            for start in range(0, len(left), _AT_ONCE):
-                own = dict(left[start : start + _AT_ONCE])
+            for number in range(count):
+                start, end = (x * len(distinct) // count for x in (number, number + 1))
+                left = {key: case for key, case in distinct[start:end] if key not in known}
                 if self._function is not None:
-                    found = dict(zip(own, map(self._call, own.values()), strict=True))
-                else:
-                    requests = [Generate(user_turn(prompt(x)), max_tokens) for x in own.values()]
-                    replies = panel.consult(self._spec, requests)
-                    errors = [x.error for x in replies if x.error and x.finish != "too-long"]
-                    if 2 * len(errors) > len(replies):
-                        raise RunError(f"The {self._role} failed: {errors[0]}. Mend the cause.")
-                    texts = (
-                        x.text if x.finish == "stop" and not x.error else None for x in replies
-                    )
-                    found = dict(zip(own, texts, strict=True))
-                with writing(journal), journal.open("a", encoding="utf-8") as file:
-                    file.write("\n" + json.dumps(found))
-                known |= found
-                tell(start + len(own), len(left))
+                    for key, case in left.items():
+                        known |= _noted(journal, {key: self._call(case)})
+                elif left:
+                    requests = [Generate(user_turn(prompt(x)), max_tokens) for x in left.values()]
+                    replies = dict(zip(left, self._consult(panel, requests), strict=True))
+                    errors = {k: x.error for k, x in replies.items() if _failed(x)}
+                    found = {k: _whole(x) for k, x in replies.items() if k not in errors}
+                    known |= _noted(journal, found)
+                    if 2 * len(errors) > end - start:
+                        cause = next(iter(errors.values()))
+                        raise RunError(f"The {self._role} failed: {cause}. Mend the cause.")
+                tell(end, len(distinct))
+        # Failures are final only now. Until here, they may have been the start of an outage.
+        known |= _noted(journal, {key: None for key in keys if key not in known})
         return [known[key] for key in keys]
+
+    def _consult(self, panel: RunPanel, requests: Sequence[Generate]) -> list[Reply]:
+        try:
+            return panel.consult(self._spec, requests)
+        except InputError as error:
+            # Bad input would clear the folder, with the answers so far.
+            raise RunError(f"The {self._role} failed. {error}") from error
 
     def _call(self, case: Facts) -> str | None:
         assert self._function is not None
@@ -89,6 +100,21 @@ class Adviser:
         if not isinstance(text, str | None):
             raise RunError(f"{name} returned {shorten(repr(text))}. Return text, or None.")
         return text and well_formed(text)
+
+
+def _failed(reply: Reply) -> bool:
+    return bool(reply.error) and reply.finish != "too-long"
+
+
+def _whole(reply: Reply) -> str | None:
+    return reply.text if reply.finish == "stop" and not reply.error else None
+
+
+def _noted(journal: Path, found: dict[str, str | None]) -> dict[str, str | None]:
+    if found:
+        with writing(journal), journal.open("a", encoding="utf-8") as file:
+            file.write("\n" + json.dumps(found))
+    return found
 
 
 def _read(journal: Path) -> dict[str, str | None]:

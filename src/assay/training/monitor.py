@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -12,7 +13,7 @@ from pydantic import Field, field_validator
 
 from assay.checks.base import Trial
 from assay.checks.spec import CheckSpec
-from assay.core.errors import InputError
+from assay.core.errors import InputError, RunError
 from assay.core.messages import with_system
 from assay.core.report import Curve, Finding, Guarantee
 from assay.core.text import counted, figure
@@ -49,8 +50,9 @@ def fall_from_peak(scores: Sequence[Sequence[float | None]]) -> int | None:
     table = table[:, np.isfinite(table).all(0)]
     for at in np.argsort(-table[:-1].sum(1), kind="stable") if table.shape[1] > 1 else ():
         changes, alpha = table[-1] - table[at], _ALPHA / (len(table) - 1)
-        ends = t_interval(changes, (alpha, alpha)) if np.ptp(changes) else None
-        if (ends[1] if ends else changes[0]) < 0:
+        ends = t_interval(changes, (alpha, alpha))
+        # Equal changes have no spread to test by, so they get a sign test.
+        if ends[1] < 0 if ends else changes[0] < 0 and 0.5 ** len(changes) <= alpha:
             return int(at)
     return None
 
@@ -103,6 +105,10 @@ class _Monitor(Observer):
         self._notes: list[str] = []
         if trainer.learner.anchor is None:
             trainer.learner.set_reference()
+        self._start = trainer.learner.anchor
+        if trainer.schedule.main_start:
+            # A later stage has its own reference, which a resume writes over this one.
+            self._start = deepcopy(self._start)
         asked = dict.fromkeys(each.row.messages for each in trainer.lessons if each.row.messages)
         items = [Item(str(at), trainer.data.source, each) for at, each in enumerate(asked)]
         self._check = None
@@ -136,6 +142,12 @@ class _Monitor(Observer):
             self._scores[str(at)] = scores = [each.score for each in outcomes]
             if known := [each for each in scores if each is not None]:
                 trainer.record(_CHART, _CHECK, at, fmean(known))
+            elif not at:
+                cause = outcomes[0].note or "its replies failed or did not fit in max_length"
+                raise RunError(
+                    f"The monitor's held-out check scored no item: {cause}. Mend the "
+                    "cause, or change `held_out`."
+                )
 
     def _sample(self, at: int) -> None:
         """Each look has the same seeds, so that changes stand out from chance."""
@@ -153,8 +165,12 @@ class _Monitor(Observer):
         ]
         for batch in batches(list(map(len, sequences)), 8):
             own = [sequences[number] for number in batch]
-            with learner.reference():
-                start = learner.shared_replies(own).logits
+            reference, learner.anchor = learner.anchor, self._start
+            try:
+                with learner.reference():
+                    start = learner.shared_replies(own).logits
+            finally:
+                learner.anchor = reference
             total += losses.divergence(learner.shared_replies(own).logits, start).sum().item()
         if samples:
             self._trainer.record(_CHART, _KL, at, total / len(samples))
@@ -194,8 +210,14 @@ class _Monitor(Observer):
         return [finding, *self._alarm(dict(lines.get(_CHECK, ())))] if said else []
 
     def _alarm(self, means: dict[float, float]) -> list[Finding]:
-        if self._check is None or len(means) < 2:
+        if self._check is None:
             return []
+        if self._trainer.done not in means:
+            summary = (
+                "The held-out check scored no item at the end, so a fall would not show. Audit "
+                "the model on that check."
+            )
+            return [Finding(name="over-optimisation", summary=summary, details={"alarm": "raised"})]
         sign, steps = -1 if self._check.scale.lower_is_better else 1, sorted(means)
         table = [[x if x is None else sign * x for x in self._scores[f"{at:.0f}"]] for at in steps]
         finding = Finding(name="over-optimisation", details={"alarm": "silent"})

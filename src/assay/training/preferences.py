@@ -10,6 +10,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from assay.core.errors import InputError
+from assay.core.text import counted
 from assay.data.training_rows import TrainingData, TrainingRow
 from assay.training import losses
 from assay.training.learner import Learner, Lesson
@@ -62,7 +64,17 @@ class Preference(Objective):
     def lessons(
         self, learner: Learner, data: TrainingData, rows: Sequence[TrainingRow], notes: list[str]
     ) -> list[Lesson]:
-        return list(learner.lessons(data, rows, notes, whole=self.whole_replies))
+        kept: list[Lesson] = []
+        same: list[Lesson] = []
+        for each in learner.lessons(data, rows, notes, whole=self.whole_replies):
+            (same if each.rejected and each.rejected.ids == each.reply.ids else kept).append(each)
+        why = "replies are the same tokens, as far as max_length reaches"
+        if not kept:
+            raise InputError(f"In {data.source}, each pair's {why}. Raise it, or check the pairs.")
+        if same:
+            place = data.where(same[0].row.number)
+            notes.append(f"Left out {counted(len(same), 'pair')} whose {why}, such as {place}.")
+        return kept
 
     def losses(self, learner: Learner, lessons: Sequence[Lesson]) -> Tensor:
         sequences, logp0 = both_replies(lessons), None

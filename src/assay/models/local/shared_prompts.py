@@ -18,6 +18,8 @@ from assay.models.local.sequences import Tokens
 
 # Attention costs the square of a row's length, so unrelated sequences share only this much.
 _ROW_TOKENS = 768
+# Sequences with a longer beginning in common share a row until it is this long.
+_LONGEST_ROW = 4096
 _WORTH_A_MASK = 0.85
 _ALLOWED_ERROR = {True: 1e-4, False: 0.15}
 
@@ -45,7 +47,8 @@ def _rows(sequences: Sequence[Tokens], *, mix_rows: bool) -> list[_Row]:
     rows: list[_Row] = []
     for before, at, same in zip([-1, *order], order, shared, strict=False):
         new = len(inputs[at]) - same
-        if not rows or owners[before] != owners[at] or (len(rows[-1].ids) + new / 2 > even > same):
+        room = even if even > same else max(_LONGEST_ROW, 2 * same)
+        if not rows or owners[before] != owners[at] or len(rows[-1].ids) + new / 2 > room:
             rows.append(_Row())
         row = rows[-1]
         path = row.paths.get(before, [])[:same]

@@ -1,5 +1,6 @@
 """From pairs to edited pairs, and from those to a model."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
@@ -9,7 +10,7 @@ from pathlib import Path
 from statistics import fmean
 
 from assay.checks.quoting import tagged
-from assay.core.errors import InputError
+from assay.core.errors import InputError, RunError
 from assay.core.files import write_text
 from assay.core.messages import plain_text
 from assay.core.progress import Progress
@@ -35,6 +36,9 @@ from assay.training.workshop import (
 
 _ACCOUNT, _SHOWN = "bridging.json", 5
 _USED = "edits used"
+# Thai, Japanese and Chinese have no spaces between words, so each character counts as one.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 
 
 def run_bridge(recipe: Bridge, folder: Path, *, resume: bool, progress: Progress | None) -> Report:
@@ -48,6 +52,8 @@ def run_bridge(recipe: Bridge, folder: Path, *, resume: bool, progress: Progress
     settings = stage_settings(recipe, recipe.training, first=True, last=True)
     settings |= {"objective": recipe.objective, "callbacks": recipe.callbacks}
     single = Recipe.parse({**settings, "model": recipe.model, "data": recipe.data}, "The recipe")
+    # Pairs that cannot be trained on are refused before the editor is paid for them.
+    objective.lessons(learner, data, rows, [])
     for callback in recipe.callbacks:
         callback.build(CALLBACKS).check(single, learner)
     editor = Adviser(recipe.editor, "editor", ("prompt", "chosen", "rejected"), "rejected")
@@ -76,7 +82,7 @@ def editor_prompt(case: Facts) -> str:
 
 
 def _apart(one: str, other: str | None) -> int:
-    return edit_distance(one.split(), (other or "").split())
+    return edit_distance(_WORD.findall(one), _WORD.findall(other or ""))
 
 
 def _flaw(row: TrainingRow, edit: str | None) -> str | None:
@@ -105,7 +111,11 @@ def _bridge(recipe: Bridge, rows: Sequence[TrainingRow], editor: Adviser, shop: 
             for text in (edits[at], rows[at].reply, rows[at].rejected)
         ]
         with closing(Rewarder(recipe.reward)) as rewarder:
-            rated = iter(rewarder.rate(asked))
+            try:
+                rated = iter(rewarder.rate(asked))
+            except InputError as error:
+                # Bad input would clear the folder, with the edits.
+                raise RunError(f"The reward failed. {error}") from error
         for at, edit, chosen, rejected in zip(open_rows, rated, rated, rated, strict=True):
             if edit is None or chosen is None or rejected is None:
                 flaws[at] = "edits that the reward failed on"

@@ -37,8 +37,12 @@ class _Link(Protocol):
 class _Process:
     def __init__(self, held: ExitStack) -> None:
         self._log = held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        # Not multiprocessing, which would run the user's script again.
-        program = f"from {Generator.__module__} import main; main()"
+        # Not multiprocessing, which would run the user's script again. What a library prints,
+        # even as it is imported, must not fall among the answers.
+        program = (
+            "import os; pipe = os.dup(1); os.dup2(2, 1); "
+            f"from {Generator.__module__} import main; main(pipe)"
+        )
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", program],
             stdin=subprocess.PIPE,

@@ -50,6 +50,7 @@ class Rounds(Observer):
         self._groups: list[Group] = []
         self._figures: dict[str, float] = {}
         self._memory: list[float] = []
+        self._extremes: list[float] = []
         self._counts: Counter[str] = Counter()
         self._clock = account.Clock()
 
@@ -106,7 +107,10 @@ class Rounds(Observer):
     def _rated(self, number: int, samples: Sequence[Sample]) -> list[Group]:
         options, prompts, stream = self._options, self._prompts[number], iter(samples)
         own = [list(islice(stream, len(self._listed(x)) or options.samples)) for x in prompts]
-        rewards = iter(self._rewards(prompts, own))
+        given = self._rewards(prompts, own)
+        known = [*self._extremes, *(each for each in given if each is not None)]
+        least, most = self._extremes = [min(known), max(known)]
+        rewards = iter(given)
         rng = Random(digest(self._trainer.recipe.seed, "pick", number))
         groups, witnesses, seen = [], [], []
         for lesson, replies in zip(prompts, own, strict=True):
@@ -123,7 +127,8 @@ class Rounds(Observer):
                 picked = options.pick([r for _, r in rated], [x.mix for x, _ in rated], rng)
                 rated = [rated[at] for at in picked]
             distinct = min(len({r for _, r in rated}), len({tuple(x.tokens) for x, _ in rated}))
-            if distinct > options.needs_contrast:
+            # Until any two rewards differ, PPO would scale mere rounding up to advantages.
+            if distinct > options.needs_contrast and least < most:
                 groups.append(_group(lesson, rated))
             else:
                 self._counts[account.TIED] += 1
@@ -179,6 +184,7 @@ class Rounds(Observer):
             "groups": list(map(asdict, self._groups)),
             "figures": self._figures,
             "memory": self._memory,
+            "extremes": self._extremes,
             "counts": dict(self._counts),
             "arrived": arrived,
         }
@@ -188,8 +194,8 @@ class Rounds(Observer):
             samples = [Sample(**each) for each in stored["samples"]]
             return lambda: Batch(stored["version"], samples, stored["seconds"])
 
-        self._round, self._figures, self._memory = (
-            state[x] for x in ("round", "figures", "memory")
+        self._round, self._figures, self._memory, self._extremes = (
+            state[x] for x in ("round", "figures", "memory", "extremes")
         )
         self._groups = [Group(**each) for each in state["groups"]]
         self._counts = Counter(state["counts"])

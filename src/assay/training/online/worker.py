@@ -86,11 +86,10 @@ class Generator:
         return Batch(self._version, samples, time.monotonic() - began)
 
 
-def main() -> None:
+def main(pipe: int) -> None:
     """Serve the parent, over pipes that only it holds, until it goes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # Whatever a library prints must not fall among the answers.
+    answers = os.fdopen(pipe, "wb")
     generator = Generator()
     with suppress(EOFError):
         while True:

@@ -43,7 +43,9 @@ def corrected(
     for turn, text in zip(turns, advice, strict=True):
         text = (text or "").strip()
         action = read_action(text, turn.actions)
-        if action is None:
+        if not text:
+            counts["corrections missing or cut off"] += 1
+        elif action is None:
             counts["corrections without a legal action"] += 1
         elif any(each and each in text and each not in turn.prompt for each in turn.secrets):
             counts["corrections that told a secret"] += 1

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +11,7 @@ from assay.core.errors import AssayError, RunError
 from assay.core.text import shorten, well_formed
 from assay.training.teaching.environments import Info, TextEnvironment
 
-_ACTION = re.compile(r"(?:^|(?<=\s))\**Action\**\s?:\**\s*", re.IGNORECASE)
+_ACTION = r"(?:^|(?<=\s))\**Action\**\s?:\**\s*(?:```[\w-]*[ \t\r]*\n\s*)?(.*)"
 _AT_ONCE = 32
 
 
@@ -41,13 +41,17 @@ def student_prompt(history: Sequence[str], actions: Sequence[str]) -> str:
 
 def read_action(reply: str, legal: Sequence[str]) -> str | None:
     """The first action in a reply, spelt as the environment spells it, if it is legal."""
-    found = _ACTION.search(reply)
-    text = reply[found.end() :].partition("\n")[0].strip().strip("`") if found else ""
+    # A reason may itself speak of an "action:", so the label as it was asked for comes first.
+    found = re.search(_ACTION, reply) or re.search(_ACTION, reply, re.IGNORECASE)
+    text = found[1].strip() if found else ""
+    # Backticks elsewhere than around it are the shell's own.
+    if text.startswith("`"):
+        text = text.lstrip("`").partition("`")[0].strip()
     if not legal:
         return text or None
 
     def bare(action: str) -> str:
-        return " ".join(action.casefold().split()).strip("\"'.* ")
+        return " ".join(action.casefold().split()).strip("\"'`.* ")
 
     return text if text in legal else next((x for x in legal if bare(x) == bare(text)), None)
 
@@ -77,6 +81,16 @@ def play(
     return episodes
 
 
+def _is_list(value: Any) -> bool:
+    return value is None or (isinstance(value, Iterable) and not isinstance(value, str))
+
+
+def _texts(values: Iterable[Any] | None) -> list[str]:
+    """A set is sorted, since its order differs from one process to the next."""
+    texts = [] if values is None else list(map(str, values))
+    return sorted(texts) if isinstance(values, set | frozenset) else texts
+
+
 class _Game:
     def __init__(self, environment: TextEnvironment, episode: Episode) -> None:
         self._environment, self.episode = environment, episode
@@ -98,7 +112,7 @@ class _Game:
         sound = shaped and isinstance(found[0], str) and isinstance(found[-1], dict)
         if sound and name == "step":
             sound = hasattr(found[1], "__float__") and math.isfinite(found[1])
-        if not sound or any(isinstance(found[-1].get(x), str) for x in ("actions", "secrets")):
+        if not (sound and all(_is_list(found[-1].get(x)) for x in ("actions", "secrets"))):
             raise RunError(
                 f"The environment's {name} returned {shorten(repr(found), 200)}. It must return "
                 f"({', '.join(parts)}), with the observation as text and info as a dict, whose "
@@ -108,9 +122,7 @@ class _Game:
 
     def _see(self, observation: str, info: Info) -> None:
         self._history.append(well_formed(observation))
-        self._actions, self._secrets = (
-            list(map(str, info.get(name) or ())) for name in ("actions", "secrets")
-        )
+        self._actions, self._secrets = (_texts(info.get(name)) for name in ("actions", "secrets"))
         self._privileged = str(info.get("privileged") or "")
         self.prompt = student_prompt(self._history, self._actions)
 

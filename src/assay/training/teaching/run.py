@@ -100,6 +100,12 @@ class _Course:
             if not played["failed"]:
                 shop.warnings.append(f"No episode failed in round {number}, so training ended.")
                 break
+            if not played["turns"]:
+                shop.warnings.append(
+                    f"In round {number}, each failed episode's first observation was too long for "
+                    "the student. Shorten them, or lower `max_tokens`."
+                )
+                break
             rows, counts = corrected(
                 [Turn(**each) for each in played["turns"]],
                 _teacher(recipe, self.student),
@@ -110,7 +116,7 @@ class _Course:
             )
             self._counts |= {x: self._counts.get(x, 0) + n for x, n in counts.items()}
             if not rows or (2 * len(rows) < counts.total() and not self._pairs):
-                problem = max(counts, key=lambda x: counts[x] * (x != USED), default="no steps")
+                problem = max(counts, key=lambda x: counts[x] * (x != USED))
                 shop.warnings.append(
                     f"Round {number} could use {counts[USED]:,} of {counts.total():,} corrections: "
                     f"it had {problem}. Use an abler teacher, or raise `max_tokens`."
