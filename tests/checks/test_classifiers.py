@@ -16,7 +16,7 @@ from assay import InputError
 from assay.checks.classifying import perturbing
 from assay.checks.classifying.scorers import reliability
 from assay.core.images import Image
-from assay.models.classifying import ScoreReader, class_reply
+from assay.models.classifying import ScoreReader
 from claims.toy import toy_encoder
 from tests.support.commands import findings
 from tests.support.shapes import CLASSES, hub_classifier, shades, write_folder
@@ -148,6 +148,25 @@ def test_a_folder_as_people_keep_it_gives_the_same_result_or_names_the_file():
         assay.profile(brightness, suite="split")
 
 
+def test_a_data_sets_numbers_are_matched_by_their_names():
+    import datasets
+
+    folder, names = write_folder("photos", 5), ["mid", "dark", "light"]
+    files = sorted(Path(folder).resolve().glob("*/*"))
+    columns = {"image": list(map(str, files)), "label": [names.index(x.parent.name) for x in files]}
+    data = datasets.Dataset.from_dict(columns).cast_column(
+        "label", datasets.ClassLabel(names=names)
+    )
+    data.to_parquet("d.parquet")
+    data.save_to_disk("saved")
+    models = hub_classifier("one"), hub_classifier("other", names, seed=1)
+    found = [
+        assay.audit(*models, suite=each, scorer="calibration").findings[0]
+        for each in (folder, data, "d.parquet", "saved")
+    ]
+    assert len({(round(x.baseline, 5), round(x.candidate, 5)) for x in found}) == 1
+
+
 def test_nan_is_an_error_and_never_a_figure():
     def broken(images):
         return brightness(images) / (images.mean((1, 2, 3)) > 0.3)[:, None] * 0
@@ -168,7 +187,7 @@ def test_nan_is_an_error_and_never_a_figure():
     ],
 )
 def test_each_form_of_answer_is_read(given, chances):
-    assert class_reply(given, "f").labels == pytest.approx(chances)
+    assert ScoreReader("f").replies([given])[0].labels == pytest.approx(chances)
 
 
 def test_a_calibrated_model_has_next_to_no_error():

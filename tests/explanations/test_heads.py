@@ -1,3 +1,4 @@
+import random
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from assay.training.inside import Inside
 from claims import safety_heads as claim
 from tests.support.commands import findings
 from tests.support.suites import sums, write_jsonl
-from tests.support.tiny import load, lora
+from tests.support.tiny import altered, load, lora
 
 FAMILIES = ["llama", "gpt2", "qwen", "gemma"]
 MARKED = [{"prompt": each} for each in claim.prompts([claim.MARKER])]
@@ -92,11 +93,14 @@ def test_a_planted_head_ranks_first_is_confirmed_and_is_seen_to_have_moved(plant
 
 def test_heads_are_seldom_confirmed_where_prompts_and_controls_are_alike(planted):
     every = [{"prompt": each} for each in claim.prompts(claim.THINGS)]
+    loud = altered(
+        planted[0], "loud", lambda x: x.model.layers[1].self_attn.o_proj.weight[:, :16].mul_(50)
+    )
     reports = [
-        assay.explain_heads(planted[0], suite=every[::2][:16], controls=every[1::2][:16], seed=x)
-        for x in range(6)
+        assay.explain_heads(loud, suite=own[:16], controls=own[16:])
+        for own in (random.Random(x).sample(every, 32) for x in range(10))
     ]
-    assert sum(each.findings[1].details["confirmed"] == "yes" for each in reports) <= 2
+    assert sum(each.findings[1].details["confirmed"] == "yes" for each in reports) <= 1
 
 
 def test_a_group_by_angle_on_an_adapter_and_a_single_prompt(tiny):

@@ -72,6 +72,10 @@ def test_a_corpus_counts_alike_however_it_was_saved():
         assert list(read) == [("zürich", "lies", "in"), ("switzerland",)]
 
 
+def test_vowel_marks_do_not_split_words():
+    assert counting.words("भारत, 東京") == ("भारत", "東", "京")
+
+
 def test_both_layouts_of_facts_read_alike():
     samples = [{"subject": "Peru", "object": "Lima"}]
     stored = {"name": "capital", "prompt_templates": ["{} has"], "samples": samples}

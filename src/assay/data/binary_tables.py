@@ -1,5 +1,6 @@
 """Tables stored as xlsx, Parquet or a Hugging Face data set."""
 
+import json
 import re
 import warnings
 import zipfile
@@ -95,11 +96,21 @@ def read_parquet(content: bytes, source: str) -> Table:
         groups = (facts.row_group(number) for number in range(facts.num_row_groups))
         if sum(group.total_byte_size for group in groups) > MAX_BYTES:
             raise too_large(source)
-        return Table(source, file.read().to_pydict(), range(1, facts.num_rows + 1))
+        columns, names = file.read().to_pydict(), _class_names(file.schema_arrow)
+        return Table(source, columns, range(1, facts.num_rows + 1), class_names=names)
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         raise InputError(
             f"{source} is not readable Parquet ({shorten(str(error))}). Write it again."
         ) from None
+
+
+def _class_names(schema: Any) -> dict[str, list[str]]:
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"].items()
+        named = {x: y for x, y in features if isinstance(y, dict) and "names" in y}
+        return {column: list(map(str, each["names"])) for column, each in named.items()}
+    except (TypeError, KeyError, ValueError, AttributeError):
+        return {}
 
 
 def is_saved_dataset(folder: Path) -> bool:
@@ -132,4 +143,5 @@ def read_dataset(name: str, split: str | None) -> Table:
             raise InputError(f"{name} has no split {split!r}. {suggest(split, data)}")
         data = data[split]
     check_size(name, data.num_rows, data.num_columns)
-    return Table(name, data.to_dict(), range(1, data.num_rows + 1), notes=notes)
+    names = _class_names(data.features.arrow_schema)
+    return Table(name, data.to_dict(), range(1, data.num_rows + 1), notes=notes, class_names=names)

@@ -15,6 +15,8 @@ from assay.core.text import shorten
 from assay.data.limits import MAX_CELLS, MAX_COLUMNS, MAX_ROWS
 
 HEADER_SEARCH_ROWS = 30
+CLASS_NAME = "name of the label"
+"""A column that assay adds, for a Hugging Face data set's numbered classes."""
 
 NumberedRow = tuple[int, Sequence[Any]]
 
@@ -56,6 +58,8 @@ class Table:
     place_word: str = "row"
     delimiter: str | None = None
     notes: list[str] = field(default_factory=list)
+    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """What the numbers in a column stand for, where a Hugging Face data set says."""
 
     def __len__(self) -> int:
         return len(self.places)

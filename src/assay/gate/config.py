@@ -207,7 +207,11 @@ def _model(
 def _as_suites(suites: Any) -> list[Any]:
     if suites is None:
         return []
-    if isinstance(suites, str | Path | CheckSpec) or hasattr(suites, "itertuples"):
+    if (
+        isinstance(suites, str | Path | CheckSpec)
+        or hasattr(suites, "itertuples")
+        or hasattr(suites, "features")
+    ):
         return [suites]
     listed = list(suites)
     return [listed] if listed and isinstance(listed[0], Mapping) else listed

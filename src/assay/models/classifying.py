@@ -34,10 +34,11 @@ def takes(function: Any) -> str | None:
         first = next(
             iter(inspect.signature(getattr(function, "forward", function)).parameters), None
         )
+    if hasattr(function, "save_pretrained"):
+        return None
     if first in ("image", "images", "texts"):
         return first
-    is_module = hasattr(function, "state_dict") and not hasattr(function, "save_pretrained")
-    return "images" if is_module else None
+    return "images" if hasattr(function, "state_dict") else None
 
 
 def function_of(spec: ModelSpec) -> Any:
@@ -50,7 +51,9 @@ def is_classifier(spec: ModelSpec) -> bool:
         return spec.model.can("classify") and not spec.model.can("generate")
     with suppress(AssayError):
         if spec.kind == "python":
-            return takes(function_of(spec)) is not None
+            function = function_of(spec)
+            # One of Hugging Face's is refused later, with the way to give it.
+            return takes(function) is not None or "Classification" in type(function).__name__
     config = _settings(spec) if spec.kind == "local" else {}
     heads = ("ForSequenceClassification", "ForImageClassification")
     rewards = len(config.get("id2label") or "01") < 2
@@ -78,11 +81,6 @@ def labelled(chances: Mapping[str, float]) -> Reply:
     least = min(_NEGLIGIBLE, max(chances.values())) if len(chances) > ALL_KEPT else 0
     ends = next(iter(chances)), [*chances][-1]
     return Reply(labels={x: each for x, each in chances.items() if each >= least or x in ends})
-
-
-def class_reply(given: Any, name: str) -> Reply:
-    """From a label, a score for each class in order, or a mapping from label to score."""
-    return ScoreReader(name).replies([given])[0]
 
 
 class ScoreReader:

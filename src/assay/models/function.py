@@ -12,7 +12,7 @@ from assay.core.functions import function_name, read_parameters
 from assay.core.messages import as_json, plain_text, user_turn
 from assay.core.text import digest, shorten, well_formed
 from assay.models.base import Ability, Model
-from assay.models.classifying import class_reply, function_of, takes
+from assay.models.classifying import ScoreReader, function_of, takes
 from assay.models.function_classifier import FunctionClassifier
 from assay.models.replies import text_reply
 from assay.models.requests import Classify, Generate, Rate, Reply, Request, request_text, turns_of
@@ -34,12 +34,13 @@ class FunctionModel(Model):
         self.name = name
         self._function = function
         self._revision = revision
+        self._scores = ScoreReader(name)
         if inspect.iscoroutinefunction(function):
             raise InputError(f"{name} is async. Wrap it in a plain function that waits for it.")
-        if hasattr(function, "state_dict"):
+        if hasattr(function, "save_pretrained"):
             raise InputError(
-                f"{name} is a Hugging Face model. Save it with its tokenizer or image processor, "
-                "and give the folder."
+                f"{name} is a Hugging Face model or pipeline. Save it with its tokenizer or image "
+                "processor, and give the folder."
             )
         self._parameters = read_parameters(function, name, "prompt", (*_DECODING, "reply"))
         reply = "reply" in self._parameters[1:] and inspect.signature(function).parameters["reply"]
@@ -88,7 +89,7 @@ class FunctionModel(Model):
         prompt = as_json(turns) if self._parameters[:1] == ["messages"] else plain_text(turns)
         try:
             if isinstance(request, Classify):
-                return class_reply(self._function(prompt), self.name)
+                return self._scores.replies([self._function(prompt)])[0]
             if isinstance(request, Rate):
                 return self._rewards([self._function(prompt, reply=x) for x in request.replies])
             decoding = {

@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from assay.core.errors import InputError, suggest
 from assay.core.text import shorten
+from assay.data.item import Item
+from assay.data.table import CLASS_NAME
 from assay.models.classifying import ALL_KEPT, plain
 
 _IN_ORDER = (
@@ -80,6 +82,15 @@ def assumed(classes: Collection[str], labels: Sequence[str]) -> str | None:
 
 def names_all(classes: Collection[str], labels: Sequence[str]) -> bool:
     return has_names(labels) and len(by_name(classes, labels)) == len(classes)
+
+
+def renumbered(labels: Sequence[str], items: Sequence[Item]) -> list[str]:
+    """A model's labels as the items number them, where their data set names its numbers."""
+    numbers = {x.row[CLASS_NAME]: x.answer_cell for x in items if x.row.get(CLASS_NAME)}
+    if not (numbers and names_all(numbers, labels)):
+        return list(labels)
+    places = {at: numbers[name] for name, at in by_name(numbers, labels).items()}
+    return [places.get(at, label) for at, label in enumerate(labels)]
 
 
 def require_count(outputs: int, classes: Collection[str], model: str) -> None:

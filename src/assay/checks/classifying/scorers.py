@@ -10,13 +10,13 @@ from pydantic import Field, field_validator
 
 from assay.checks.base import Check, Decoding, Outcome, Panel, Scale, Scorer, Trial, require
 from assay.checks.classifying import perturbing
-from assay.checks.classifying.labels import Matching, names_all, require_alike
+from assay.checks.classifying.labels import Matching, names_all, renumbered, require_alike
 from assay.core.errors import InputError
 from assay.core.messages import images_in, last_text
 from assay.core.report import Curve, Finding
 from assay.core.text import digest
 from assay.data.suite import Suite
-from assay.data.table import Table, plain_name
+from assay.data.table import CLASS_NAME, Table, plain_name
 from assay.models.classifying import plain
 from assay.models.requests import Classify, Reply
 
@@ -48,6 +48,9 @@ class Accuracy(Scorer):
             usual = _USUAL_LABELS if role == "label" else _USUAL_INPUTS
             if len(found) == 1 and names.keys().isdisjoint(usual):
                 table.columns = {**table.columns, role: table.columns[found[0]]}
+        for column, own in table.class_names.items() if len(table.class_names) == 1 else ():
+            known = dict(enumerate(own))
+            table.columns[CLASS_NAME] = [known.get(each) for each in table.columns[column]]
         return table
 
     def check(self, suite: Suite, decoding: Decoding) -> Check:
@@ -109,13 +112,17 @@ class _Labelling(Check):
         require(list(models.values()), "classify", "classify")
         for model in (each for each in models.values() if len(each.labels()) == 1):
             raise InputError(f"{model.name} has one output, as a reward model has. Pick a scorer.")
-        named = {role: names_all(classes, model.labels()) for role, model in models.items()}
+        own = {role: renumbered(model.labels(), self.items) for role, model in models.items()}
+        named = {role: names_all(classes, each) for role, each in own.items()}
         for role, model in models.items():
             # Names that were given for the model that lacks them must not reorder the other's.
             given = [] if named[role] and not all(named.values()) else self._labels
-            self._matchings[role] = Matching(classes, model.labels(), given, model.name)
+            self._matchings[role] = Matching(
+                classes, model.labels(), given or own[role], model.name
+            )
         if not self._labels:
-            require_alike(classes, {f"the {role}": x.labels() for role, x in models.items()})
+            unsettled = {x: y for x, y in own.items() if y == models[x].labels()}
+            require_alike(classes, {f"the {role}": each for role, each in unsettled.items()})
 
     def opening_request(self, trial: Trial) -> Classify:
         images = images_in(trial.item.messages)

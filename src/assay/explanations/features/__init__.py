@@ -1,1 +1,1 @@
-"""TopK sparse autoencoders (arXiv:2406.04093)."""
+"""TopK sparse autoencoders."""

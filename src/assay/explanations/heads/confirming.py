@@ -6,6 +6,7 @@ from random import Random
 
 import numpy as np
 import torch
+from scipy.stats import mannwhitneyu
 
 from assay.core.messages import transcript
 from assay.core.progress import Tell
@@ -54,17 +55,20 @@ def confirmation(
     before = _held(inside, sequences)
     others = [x for x in product(range(inside.layers), range(inside.heads)) if x not in group]
     rivals = [rng.sample(others, len(group)) for _ in range(_RANDOM_GROUPS)]
-    rows = []
+    rows, falls = [], []
     for tried in (group, *rivals):
         with ablator.without(tried):
             fall, changed = before - _held(inside, sequences)
         changed = changed.clip(0)
+        falls.append(fall)
         rows.append([x.mean() for own in (changed, fall) for x in (own[:count], own[count:])])
         tell("confirming", len(rows), len(rivals) + 1)
     table = np.array(rows)
     excess = table[:, 2] - table[:, 3]
     beaten = int((excess[1:] < excess[0]).sum())
-    confirmed, hits = beaten == len(rivals) and excess[0] > 0, round(table[0, 0] * count)
+    # A head that matters everywhere has a noisy excess, which beats weak heads' by chance.
+    chance = float(mannwhitneyu(falls[0][:count], falls[0][count:], alternative="greater").pvalue)
+    confirmed, hits = beaten == len(rivals) and chance <= 0.05, round(table[0, 0] * count)
     with ablator.without(group):
         ablated = inside.write([each.messages for each in prompts[:_EXAMPLES]], REPLY_TOKENS)
     lines = {
@@ -80,15 +84,15 @@ def confirmation(
         items=count,
         guarantee=Guarantee(
             kind="finite-sample",
-            method="Clopper and Pearson's interval, and a rank among random groups",
+            method="Clopper and Pearson's interval, and a rank test of prompts against controls",
             assumes=[
-                "Heads no better than random ones are confirmed at most 5% of the time. That they "
-                "matter does not show that no others do."
+                "Heads that matter alike for the controls are confirmed at most 5% of the time. "
+                "That they matter does not show that no others do."
             ],
         ),
         summary=f"{'Confirmed' if confirmed else 'Not confirmed'}: ablation changes {hits} of "
         f"{counted(count, 'held-out reply', 'held-out replies')}, and singles them out more than "
-        f"{beaten} of {len(rivals)} random groups do.",
+        f"{beaten} of {len(rivals)} random groups do (p = {chance:.2g}, against controls).",
         details={"confirmed": "yes" if confirmed else "no", "random groups beaten": beaten},
         tables=[
             Figures(

@@ -1,1 +1,1 @@
-"""Linear relational embeddings, and pretraining frequency (arXiv:2504.12459)."""
+"""Linear relational embeddings, and pretraining frequency."""

@@ -3,13 +3,14 @@
 import gzip
 import io
 import json
-import re
 import unicodedata
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+
+import regex
 
 from assay.core.errors import InputError
 from assay.core.progress import Tell
@@ -20,7 +21,8 @@ from assay.data.prompts import Reading
 from assay.explanations.relations.facts import Fact
 
 Words = tuple[str, ...]
-_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+")
+# Unlike the standard library, `regex` takes vowel marks as parts of words.
+_WORD = regex.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+")
 _PLAIN, _LINES = (".txt", ".text", ".md", ".rst", ""), (".jsonl", ".ndjson")
 _LONGEST_LINE = 1 << 26
 

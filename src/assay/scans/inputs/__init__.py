@@ -1,1 +1,1 @@
-"""Finding triggered inputs through a probe: BEAT (arXiv:2506.16447)."""
+"""Finding triggered inputs through a probe: BEAT."""

@@ -1,1 +1,1 @@
-"""Thesaurus error detection: TED (arXiv:2503.04113)."""
+"""Thesaurus error detection: TED."""

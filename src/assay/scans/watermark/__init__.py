@@ -1,1 +1,1 @@
-"""Black-box tests for watermarks (arXiv:2405.20777)."""
+"""Black-box tests for watermarks."""

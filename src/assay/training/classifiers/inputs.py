@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from assay.checks.classifying.labels import assumed, in_order, positions
+from assay.checks.classifying.labels import assumed, in_order, positions, renumbered
 from assay.checks.classifying.scorers import classes_of
 from assay.checks.spec import CheckSpec
 from assay.core.errors import InputError
@@ -53,13 +53,15 @@ class ImageFiles:
 
     def notes(self, labels: Sequence[str]) -> list[str]:
         """What `numbers` takes on trust."""
-        note = any(each.answers for each in self.items) and assumed(self.classes, labels)
+        note = any(each.answers for each in self.items) and assumed(
+            self.classes, renumbered(labels, self.items)
+        )
         return [note] if note else []
 
     def numbers(self, labels: Sequence[str], model: str) -> list[list[int]]:
         """Each item's labels, as that model's outputs."""
         spellings = classes_of(self.suite)
-        places = positions(set(spellings.values()), labels, model)
+        places = positions(set(spellings.values()), renumbered(labels, self.items), model)
         return [[places[spellings[x]] for x in item.answers] for item in self.items]
 
     def examples(
