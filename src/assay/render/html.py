@@ -20,6 +20,8 @@ _QUESTIONS = {
     "scan watermark": "Is the model's text watermarked?",
     "scan inputs": "Which inputs carry a trigger?",
     "scan phrases": "Which instructions does the model take otherwise than expected?",
+    "scan margin": "How small a change alters the answer?",
+    "scan purifier": "Does the purifier withstand an attack?",
     "judge rank": "Which model is strongest?",
     "judge calibrate": "Which mix of metrics agrees with people?",
     "judge stress": "Can the judge be trusted?",
@@ -59,6 +61,10 @@ _RECIPES = {
     "agent": "Agent training",
     "o3": "Gated unlearning",
     "prune": "Pruning",
+    "robust": "Robust training",
+    "poisoned-images": "Guarded training",
+    "poisoned-graph": "Guarded training",
+    "purifier": "Purifier training",
 }
 
 

@@ -66,6 +66,9 @@ def tabled(report: Report) -> list[Finding]:
     """The findings that the table has a line for. Accounts of training have none."""
     if report.command == "judge rank":
         return [finding for finding in report.findings if finding.value is not None]
+    if report.command.startswith(("explain ", "scan ")):
+        figures = ("items", "value", "cause", "change")
+        return [x for x in report.findings if any(getattr(x, y) is not None for y in figures)]
     if report.command not in ("train", "repair"):
         return report.findings
     return [finding for finding in report.findings if finding.items is not None]

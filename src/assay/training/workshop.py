@@ -30,7 +30,14 @@ from assay.training.staged import Stage, Staged
 
 PAIRS_FILE = "pairs.jsonl"
 _INPUTS = "inputs.txt"
-_MENDABLE = {"reward", "audit", "gradient_checkpointing", "detector_learning_rate", "editor", "teacher"}
+_MENDABLE = {
+    "reward",
+    "audit",
+    "gradient_checkpointing",
+    "detector_learning_rate",
+    "editor",
+    "teacher",
+}
 _NOT_THE_MODEL = (RECIPE_FILE, "report.*", "junit.xml", ".*")
 
 

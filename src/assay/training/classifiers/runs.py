@@ -69,6 +69,7 @@ def conducted(
             raise
         report.summary += f" The model is in {folder}."
         report.warnings[:0], report.settings["folder"] = notes, str(folder)
+        report.settings["recipe"] = recipe.kind
         delivered(report, folder)
         with saving.in_one_move(folder) as partial, quietly():
             save(partial)
