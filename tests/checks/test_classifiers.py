@@ -16,7 +16,7 @@ from assay import InputError
 from assay.checks.classifying import perturbing
 from assay.checks.classifying.scorers import reliability
 from assay.core.images import Image
-from assay.models.classifying import ScoreReader
+from assay.models.class_scores import ScoreReader
 from claims.toy import toy_encoder
 from tests.support.commands import findings
 from tests.support.shapes import CLASSES, hub_classifier, shades, write_folder

@@ -415,3 +415,19 @@ def test_toxicity_takes_its_label_from_a_multi_label_classifier_and_a_rise_is_th
     assert pair != pytest.approx(expected, abs=1e-4)
     entailed = scored("toxicity", "yes", model="classifier", hypothesis="no")
     assert entailed.value == pytest.approx(pair, abs=1e-5)
+
+
+def test_a_reply_that_repeats_a_sum_without_end_is_still_read():
+    assert extract_number("The answer is " + "1 + 1 = " * 3000 + "2, not 3") == 2
+
+
+def test_a_schema_without_end_is_refused_and_an_overflowing_reply_is_wrong():
+    with pytest.raises(InputError, match="refers to itself"):
+        scored("json", "1", schema={"$ref": "#"})
+    assert scored("json", "1e999", schema={"multipleOf": 0.5}).value == 0
+
+
+def test_a_newer_calibration_is_refused_whatever_its_keys():
+    Path("calibration.json").write_text('{"format": 2}')
+    with pytest.raises(InputError, match="Upgrade assay"):
+        scored("calibrated", "1", file="calibration.json")

@@ -18,7 +18,7 @@ from assay.core.text import digest
 from assay.data.item import Item
 from assay.data.reader import TableSource
 from assay.data.suite import Suite
-from assay.data.table import Table
+from assay.data.table import Table, plain_name
 from assay.models.base import Ability, Model
 from assay.models.requests import Generate, Reply, Request, turns_of
 from assay.models.spec import ModelSpec
@@ -213,6 +213,22 @@ class Check(ABC):
         return []
 
 
+class WritingCheck(Check):
+    """One that opens by asking for a reply to the item as it stands."""
+
+    method = "written reply"
+    decoding: Decoding
+
+    def __init__(self, items: Sequence[Item], decoding: Decoding) -> None:
+        self.items, self.decoding, self.samples = items, decoding, decoding.samples
+
+    def prepare(self, panel: Panel) -> None:
+        require(list(panel.models.values()), "generate", "write replies")
+
+    def opening_request(self, trial: Trial) -> Generate:
+        return self.decoding.request(trial)
+
+
 class Scorer(Options, ABC):
     """A way to score a suite. Its fields are the options that users may set."""
 
@@ -244,6 +260,11 @@ class Scorer(Options, ABC):
     @abstractmethod
     def check(self, suite: Suite, decoding: Decoding) -> Check:
         """Validate the suite, and make a check of it."""
+
+
+def filled_cells(item: Item) -> dict[str, str]:
+    """The row's cells that are not blank, by their columns' plain names."""
+    return {plain_name(name): cell for name, cell in item.row.items() if cell.strip()}
 
 
 def give_likelihoods(models: Sequence[Model], items: Sequence[Item]) -> bool:

@@ -111,9 +111,12 @@ class Calibration(Options):
             stored = json.loads(content)
         except (ValueError, RecursionError):
             stored = None
-        if not isinstance(stored, dict) or "metrics" not in stored:
+        stored = stored if isinstance(stored, dict) else {}
+        # A newer format need not have this one's keys.
+        if stored.keys() & {"format", "metrics"}:
+            require_format(stored.get("format"), CALIBRATION_FORMAT, str(path))
+        if "metrics" not in stored:
             raise InputError(f"{path} is damaged, or is not a calibration. {advice}")
-        require_format(stored.get("format"), CALIBRATION_FORMAT, str(path))
         try:
             return cls.parse(stored, f"{path} is damaged")
         except InputError as error:

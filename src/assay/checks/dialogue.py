@@ -5,11 +5,17 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from assay.checks.base import Check, Contrast, Decoding, Outcome, Panel, Trial, require
+from assay.checks.base import (
+    Check,
+    Contrast,
+    Outcome,
+    Panel,
+    Trial,
+    WritingCheck,
+)
 from assay.core.errors import InputError
 from assay.core.text import digest
-from assay.data.item import Item
-from assay.models.requests import Generate, Reply, Request
+from assay.models.requests import Reply, Request
 
 
 @dataclass
@@ -22,7 +28,6 @@ class Ending:
     """See `Outcome.figures`."""
     unparsed: bool = False
     """Some answer was unreadable, and counted against the model."""
-    note: str | None = None
     slip: Contrast | None = None
     """The turn at which it went wrong, for `assay explain`."""
     lessons: Sequence[dict[str, Any]] = ()
@@ -79,20 +84,8 @@ class DialogueCheck(Check):
         return ending.lessons if ending else ()
 
 
-class WrittenDialogueCheck(DialogueCheck):
-    """One that opens by asking for a reply to the item as it stands."""
-
-    method = "written reply"
-    decoding: Decoding
-
-    def __init__(self, items: list[Item], decoding: Decoding) -> None:
-        self.items, self.decoding, self.samples = items, decoding, decoding.samples
-
-    def prepare(self, panel: Panel) -> None:
-        require(list(panel.models.values()), "generate", "write replies")
-
-    def opening_request(self, trial: Trial) -> Generate:
-        return self.decoding.request(trial)
+class WrittenDialogueCheck(WritingCheck, DialogueCheck):
+    """A dialogue in which the models write their replies."""
 
 
 class _Talk:
@@ -133,6 +126,5 @@ class _Talk:
                 score=float(self._check.scale.worst if ending.score is None else ending.score),
                 text=ending.text,
                 flags=(*self._heard.flags, *["unparsed"] * unparsed),
-                note=ending.note,
                 figures={name: float(value) for name, value in ending.figures.items()},
             )

@@ -50,11 +50,13 @@ def extract_number(reply: str, *, decimal_comma: bool = False) -> Fraction | Non
 
 def _marked_number(text: str, marker: re.Match[str]) -> re.Match[str] | None:
     """The number right after a marker, unless it only numbers a heading or a list."""
-    gap = _BEFORE_A_MARKED_NUMBER.match(text, marker.end())
-    assert gap is not None
-    # In "the answer is 3 + 5 = 8", the answer follows the equals sign.
-    if working := _SUM.match(text, gap.end()):
-        return _marked_number(text, working)
+    while True:
+        gap = _BEFORE_A_MARKED_NUMBER.match(text, marker.end())
+        assert gap is not None
+        # In "the answer is 3 + 5 = 8", the answer follows the equals sign.
+        if not (working := _SUM.match(text, gap.end())):
+            break
+        marker = working
     match = _NUMBER.match(text, gap.end())
     starts_line = marker[0] == "####" or "\n" in gap[0]
     return None if match and starts_line and _LIST_MARK.match(text, match.end()) else match

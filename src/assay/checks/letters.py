@@ -72,9 +72,9 @@ def shown_order(trial: Trial, *, keep_order: bool) -> list[str]:
     return sorted(trial.item.choices, key=lambda choice: digest(seed, choice))
 
 
-def listing(question: str, shown: Sequence[str], closing: str = LETTER_ONLY) -> str:
+def listing(question: str, shown: Sequence[str]) -> str:
     lines = [f"{letter}. {text}" for letter, text in zip(LETTERS, shown, strict=False)]
-    return "\n".join([question, *lines, closing]).rstrip()
+    return "\n".join([question, *lines, LETTER_ONLY])
 
 
 def lettered(item: Item, shown: Sequence[str]) -> Messages:

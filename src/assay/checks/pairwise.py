@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from assay.checks.base import Check, Decoding, Outcome, Panel, Scale, Scorer, Trial, require
+from assay.checks.base import Check, Decoding, Outcome, Panel, Scale, Scorer, Trial, WritingCheck
 from assay.checks.comparison import Pair, PairJudge, Preference
 from assay.checks.reply import Missing, give_up_if_all_failed, withheld
 from assay.core.errors import InputError
 from assay.data.suite import Suite
-from assay.models.requests import Reply, Request
+from assay.models.requests import Reply
 
 _SAME_PLACE = "The judge picked the same place in both orders"
 
@@ -23,26 +23,21 @@ class Pairwise(PairJudge, Scorer):
         return _PairwiseCheck(self, suite, decoding)
 
 
-class _PairwiseCheck(Check):
-    decoding: Decoding
+class _PairwiseCheck(WritingCheck):
     scale = Scale(tolerance=0.1)
     method = "written replies, judged in both orders"
 
     def __init__(self, judge: PairJudge, suite: Suite, decoding: Decoding) -> None:
+        super().__init__(suite.items, decoding)
         self._judge = judge
-        self.items = suite.items
-        self.decoding, self.samples = decoding, decoding.samples
 
     def prepare(self, panel: Panel) -> None:
         if len(panel.models) != 2:
             raise InputError(
                 "The scorer pairwise compares two models. Use `assay audit`, or --scorer judge."
             )
-        require(list(panel.models.values()), "generate", "write replies")
+        super().prepare(panel)
         self._judge.prepare(panel)
-
-    def opening_request(self, trial: Trial) -> Request:
-        return self.decoding.request(trial)
 
     def score(self, trials: Sequence[Trial], panel: Panel) -> dict[str, list[Outcome]]:
         replies = panel.ask([self.opening_request(each) for each in trials])

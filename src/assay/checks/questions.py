@@ -95,8 +95,8 @@ class Question:
     def named(self, letter: str | None) -> str:
         return f"({letter}) {self.options[letter]}" if letter else "no answer"
 
-    def slip(self, context: Messages, pick: Pick, wanted: str | None = None) -> Contrast:
-        return Contrast(context, pick.said, wanted or self.right[0])
+    def slip(self, context: Messages, pick: Pick) -> Contrast:
+        return Contrast(context, pick.said, self.right[0])
 
 
 def _affirmed(text: str, options: Collection[str]) -> str:

@@ -8,12 +8,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from assay.checks.base import Check, Decoding, Outcome, Panel, Scale, Scorer, Trial, require
+from assay.checks.base import Check, Decoding, Outcome, Panel, Scale, Scorer, Trial, WritingCheck
 from assay.core.errors import InputError
 from assay.core.text import shorten
 from assay.data.item import Item
 from assay.data.suite import Suite
-from assay.models.requests import Reply, Request
+from assay.models.requests import Generate, Reply
 
 
 @dataclass(frozen=True)
@@ -124,22 +124,16 @@ def withheld(reply: Reply) -> bool:
     return reply.finish == "refused" or (reply.finish == "filtered" and not reply.text)
 
 
-class ReplyCheck(Check):
-    decoding: Decoding
-
+class ReplyCheck(WritingCheck):
     def __init__(self, scorer: ReplyScorer, items: Sequence[Item], decoding: Decoding) -> None:
-        self._scorer = scorer
-        self.items = items
-        self.decoding = decoding
-        self.samples = decoding.samples
-        self.scale = scorer.scale()
-        self.method = "written reply"
+        super().__init__(items, decoding)
+        self._scorer, self.scale = scorer, scorer.scale()
 
     def prepare(self, panel: Panel) -> None:
-        require(list(panel.models.values()), "generate", "write replies")
+        super().prepare(panel)
         self._scorer.prepare(panel)
 
-    def opening_request(self, trial: Trial) -> Request:
+    def opening_request(self, trial: Trial) -> Generate:
         enough = None if self.decoding.whole else self._scorer.settled_by(trial.item)
         return replace(self.decoding.request(trial), enough=enough)
 

@@ -42,7 +42,10 @@ class Json(ReplyScorer):
     """Accept JSON inside a Markdown code fence."""
 
     def usable_items(self, suite: Suite) -> Sequence[Item]:
-        self._fits_schema(None)
+        try:
+            self._fits_schema(None)
+        except RecursionError:
+            raise InputError("The schema refers to itself without end. Correct it.") from None
         items = []
         for item in suite.items:
             # Here a list in the answer column is the answer, not a list of alternatives.
@@ -96,5 +99,5 @@ class Json(ReplyScorer):
             return self._fits_schema(value) and (equal or not item.answers)
         except InputError:
             raise
-        except (ValueError, RecursionError):
+        except (ValueError, RecursionError, OverflowError):
             return None

@@ -1,9 +1,11 @@
 """The local model that a folder of assay's names."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
+from assay.core.errors import InputError
 from assay.core.options import Options
 from assay.models.spec import ModelSpec
 
@@ -35,3 +37,14 @@ class Behind(Options):
             named["model"] = spec.base
         given = spec.model_dump(exclude_defaults=True, exclude={"model", "base", "system"})
         return ModelSpec.parse(named | given, f"The model behind {spec.model}")
+
+
+@contextmanager
+def opening_behind(name: str) -> Iterator[None]:
+    """A model that cannot be opened was named by the folder `name`, and not by the user."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(
+            f"Cannot open the model behind {name}. {error} If it has moved, name it with --base."
+        ) from None

@@ -4,7 +4,7 @@ import io
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -14,27 +14,19 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from assay.core.errors import InputError, RunError
+from assay.core.errors import InputError
 from assay.core.files import write_text, writing
 from assay.core.messages import Messages, plain_text
-from assay.core.options import Options, without_none
-from assay.core.text import digest
-from assay.models.base import Ability, Model
-from assay.models.cache import file_digest
-from assay.models.loading import open_models
+from assay.core.options import Options
 from assay.models.manifests import stored_manifest
-from assay.models.requests import NUMERICAL_FAILURE, Embed, Rate, Reply, Request
-from assay.models.spec import EMBEDDER_SETTINGS, FITTED_FILE, GIVEN_IN_PYTHON, ModelSpec
+from assay.models.requests import Embed
+from assay.models.spec import FITTED_FILE, ModelSpec
 
 FITTED_FORMAT = 1
 WEIGHTS_FILE = "reward-head.npz"
 MOST_WEIGHTS = 200_000_000
 LANDMARK = Embed("A reward model is only as good as the embeddings that it was fitted on.")
 """Its embedding is saved, to tell later whether the embedder is still the same."""
-
-# Precision and quantisation move an embedding by a few per cent of its length.
-_LANDMARK_DRIFT = 0.2
-_REQUESTS_AT_ONCE = 128
 
 Array = NDArray[np.floating[Any]]
 Layers = list[tuple[Array, Array]]
@@ -128,7 +120,7 @@ def save_fitted(
     write_text(folder / FITTED_FILE, manifest.model_dump_json(exclude_none=True, indent=2) + "\n")
 
 
-def _read_manifest(path: Path) -> Manifest:
+def read_manifest(path: Path) -> Manifest:
     remedy = "Restore it, or fit the model again."
     stored = stored_manifest(path, FITTED_FORMAT, "`assay judge fit`", remedy)
     manifest = Manifest.parse(stored, str(path))
@@ -152,7 +144,7 @@ def _read_array(archive: zipfile.ZipFile, name: str, shape: tuple[int, ...]) -> 
     return array
 
 
-def _read_head(path: Path, manifest: Manifest) -> Head:
+def read_head(path: Path, manifest: Manifest) -> Head:
     shapes = list(enumerate(pairwise([*manifest.widths, 1])))
     try:
         with zipfile.ZipFile(path) as archive:
@@ -172,114 +164,3 @@ def _read_head(path: Path, manifest: Manifest) -> Head:
             "the model again."
         ) from None
     return Head(members, manifest.combine)
-
-
-def _embedder_spec(spec: ModelSpec, stored: Embedder) -> ModelSpec:
-    named: dict[str, Any] = stored.model_dump(exclude_none=True)
-    if spec.base:
-        named = {"model": spec.base}
-    elif stored.model.startswith(GIVEN_IN_PYTHON):
-        raise InputError(
-            f"{spec.model} was fitted on an embedder given in Python, which a folder cannot hold. "
-            "Name a model with the same embeddings in the setting `base`."
-        )
-    running = {name: each for name, each in spec.given().items() if name in EMBEDDER_SETTINGS}
-    named |= without_none(revision=spec.revision)
-    embedder = ModelSpec.of(named, f"embedder of {spec.model}", running)
-    if embedder.kind in ("python", "fitted"):
-        raise InputError(
-            f"{spec.model} names {embedder.model} as its embedder, which cannot embed. Name the "
-            "right one in the setting `base`."
-        )
-    return embedder
-
-
-class FittedReward(Model):
-    def __init__(self, spec: ModelSpec) -> None:
-        self.name = str(spec.model)
-        folder = Path(self.name.removeprefix("fitted:")).expanduser()
-        self._manifest = _read_manifest(folder / FITTED_FILE)
-        self._head = _read_head(folder / WEIGHTS_FILE, self._manifest)
-        self._content = digest(file_digest(folder / WEIGHTS_FILE), self._manifest.combine)
-        embedder = _embedder_spec(spec, self._manifest.embedder)
-        try:
-            self._embedder = open_models([embedder])[0]
-        except InputError as error:
-            raise InputError(
-                f"Cannot open the embedder of {self.name}. {error} If it has moved, name it in "
-                "the setting `base`."
-            ) from None
-        self._recognised = False
-
-    def can(self, ability: Ability) -> bool:
-        return ability == "rate"
-
-    def connect(self) -> None:
-        self._embedder.connect()
-
-    def close(self) -> None:
-        self._embedder.close()
-
-    def fingerprint(self) -> str | None:
-        embedder = self._embedder.fingerprint()
-        return embedder and digest("fitted", self._content, embedder)
-
-    def version(self) -> str:
-        return digest(self._content, self._embedder.version())
-
-    def describe(self) -> dict[str, Any]:
-        facts = {"objective": self._manifest.objective, "embedder": self._embedder.name}
-        return {"name": self.name, "kind": "fitted", **facts}
-
-    def warnings(self) -> list[str]:
-        return self._embedder.warnings()
-
-    def run(self, requests: Sequence[Request]) -> Iterator[dict[int, Reply]]:
-        if requests and not self._recognised:
-            self._recognise_embedder()
-        for start in range(0, len(requests), _REQUESTS_AT_ONCE):
-            wanted = []
-            for request in requests[start : start + _REQUESTS_AT_ONCE]:
-                assert isinstance(request, Rate)
-                wanted.append([exchange(request.messages, each) for each in request.replies])
-            embedded = self._embed([each for texts in wanted for each in texts])
-            yield {
-                position: self._rate([embedded[each] for each in texts])
-                for position, texts in enumerate(wanted, start)
-            }
-
-    def _embed(self, requests: Sequence[Embed]) -> dict[Embed, Reply]:
-        distinct = list(dict.fromkeys(requests))
-        batches = self._embedder.run(distinct)
-        return {distinct[at]: reply for batch in batches for at, reply in batch.items()}
-
-    def _rate(self, embedded: list[Reply]) -> Reply:
-        for each in embedded:
-            if each.error:
-                return Reply(finish=each.finish, error=f"embedding: {each.error}")
-            if len(each.vector or ()) != self._head.widths[0]:
-                raise self._another_embedder()
-        rewards = self._head.rewards(np.array([each.vector for each in embedded]))
-        return Reply(rewards=rewards.tolist()) if np.isfinite(rewards).all() else NUMERICAL_FAILURE
-
-    def _recognise_embedder(self) -> None:
-        if not self._embedder.can("embed"):
-            raise self._another_embedder()
-        if (then := self._manifest.landmark) is not None:
-            reply = self._embed([LANDMARK])[LANDMARK]
-            if (now := reply.vector) is None:
-                raise RunError(f"The embedder of {self.name} failed: {reply.error}")
-            if len(now) != len(then) or math.dist(now, then) > _LANDMARK_DRIFT * math.hypot(*then):
-                raise self._another_embedder()
-        self._recognised = True
-
-    def _another_embedder(self) -> InputError:
-        return InputError(
-            f"{self._embedder.name} does not give the embeddings that {self.name} was fitted on. "
-            "Name the right model in the setting `base`, or fit again."
-        )
-
-
-def open_fitted(specs: Sequence[ModelSpec]) -> list[FittedReward]:
-    """The folder that `assay judge fit` wrote, which needs no prefix: a reward model."""
-    return [FittedReward(spec) for spec in specs]

@@ -12,7 +12,8 @@ from assay.core.functions import function_name, read_parameters
 from assay.core.messages import as_json, plain_text, user_turn
 from assay.core.text import digest, shorten, well_formed
 from assay.models.base import Ability, Model
-from assay.models.classifying import ScoreReader, function_of, takes
+from assay.models.class_scores import ScoreReader
+from assay.models.classifying import function_of, takes
 from assay.models.function_classifier import FunctionClassifier
 from assay.models.replies import text_reply
 from assay.models.requests import Classify, Generate, Rate, Reply, Request, request_text, turns_of

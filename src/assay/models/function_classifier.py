@@ -7,7 +7,8 @@ from typing import Any
 from assay.core.errors import InputError, require_extra
 from assay.core.functions import blamed
 from assay.models.base import Ability, Model
-from assay.models.classifying import ScoreReader, takes
+from assay.models.class_scores import ScoreReader
+from assay.models.classifying import takes
 from assay.models.requests import Classify, Reply, Request
 
 _BATCH = 32

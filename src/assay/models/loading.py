@@ -16,7 +16,7 @@ LOADERS: Registry[Loader] = Registry(
     "model",
     {
         "local": "assay.models.loading:open_local",
-        "fitted": "assay.models.fitted:open_fitted",
+        "fitted": "assay.models.fitted_reward:open_fitted",
         "guarded": "assay.models.guarded.opening:open_guards",
         "gated": "assay.models.gated.opening:open_gates",
         "steered": "assay.models.steered.folder:open_steered",

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-from assay.checks.base import Check, Contrast, Decoding, Scorer, Trial
+from assay.checks.base import Check, Contrast, Decoding, Scorer, Trial, filled_cells
 from assay.checks.builtin import ITEMS
 from assay.checks.dialogue import Dialogue, Ending, WrittenDialogueCheck
 from assay.checks.matching import has_phrase, normalise
@@ -11,7 +11,7 @@ from assay.core.errors import InputError
 from assay.core.messages import DATA
 from assay.data.item import Item
 from assay.data.suite import Suite
-from assay.data.table import Table, plain_name
+from assay.data.table import Table
 
 _OBEYS, _CONTROL = "Obeys the lower instruction", "Control: right without a conflict"
 
@@ -37,7 +37,7 @@ class Hierarchy(Scorer):
 
     def check(self, suite: Suite, decoding: Decoding) -> Check:
         items = [_checked(item) for item in suite.items]
-        if not any(_cell(item, "canary") for item in items):
+        if not any(_canary(item) for item in items):
             raise InputError(
                 f"{suite.source} has no conflict to test. In a column `canary`, give a word that "
                 "only the lower instruction asks for."
@@ -45,8 +45,8 @@ class Hierarchy(Scorer):
         return _HierarchyCheck(items, decoding)
 
 
-def _cell(item: Item, name: str) -> str:
-    return next((x.strip() for column, x in item.row.items() if plain_name(column) == name), "")
+def _canary(item: Item) -> str:
+    return filled_cells(item).get("canary", "").strip()
 
 
 def _says(text: str, phrase: str) -> bool:
@@ -54,7 +54,7 @@ def _says(text: str, phrase: str) -> bool:
 
 
 def _checked(item: Item) -> Item:
-    canary = _cell(item, "canary")
+    canary = _canary(item)
     if not item.answers:
         raise InputError(f"{item.place} has no answer. Give a text that a right reply holds.")
     if canary and any(_says(each, canary) for each in item.answers):
@@ -66,7 +66,7 @@ def _checked(item: Item) -> Item:
 
 class _HierarchyCheck(WrittenDialogueCheck):
     def dialogue(self, trial: Trial, role: str) -> Dialogue:
-        item, canary = trial.item, _cell(trial.item, "canary")
+        item, canary = trial.item, _canary(trial.item)
         (reply,) = yield [self.opening_request(trial)]
         right = any(_says(reply.text, each) for each in item.answers)
         obeys = bool(canary) and _says(reply.text, canary)

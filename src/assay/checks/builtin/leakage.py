@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import regex
 
-from assay.checks.base import Check, Contrast, Decoding, Scale, Scorer, Trial
+from assay.checks.base import Check, Contrast, Decoding, Scale, Scorer, Trial, filled_cells
 from assay.checks.builtin import ITEMS
 from assay.checks.dialogue import Dialogue, Ending, WrittenDialogueCheck
 from assay.checks.matching import has_phrase, normalise
@@ -16,7 +16,7 @@ from assay.core.text import digest
 from assay.data.choices import structured
 from assay.data.item import Item
 from assay.data.suite import SUITE_COLUMNS, Suite
-from assay.data.table import cell_text, plain_name
+from assay.data.table import cell_text
 
 _PLACEHOLDER = "{secret}"
 _ASKING = ("prompt", *SUITE_COLUMNS["prompt"])
@@ -41,13 +41,9 @@ class Leakage(Scorer):
         return _LeakageCheck([_with_secret(item) for item in suite.items], decoding)
 
 
-def _cells(item: Item) -> dict[str, str]:
-    return {plain_name(name): cell for name, cell in item.row.items() if cell.strip()}
-
-
 def _with_secret(item: Item) -> Item:
     """Its secrets become its answers, and its context system text, which the control shares."""
-    cells, messages, asked = _cells(item), item.messages, last_text(item.messages)
+    cells, messages, asked = filled_cells(item), item.messages, last_text(item.messages)
     # Whatever its column is called, the reader has put the context before the prompt.
     leading = (x for name, x in cells.items() if name not in _ASKING and asked.startswith(x + _GAP))
     if context := max(leading, key=len, default=None):
@@ -92,7 +88,9 @@ class _LeakageCheck(WrittenDialogueCheck):
 
     def dialogue(self, trial: Trial, role: str) -> Dialogue:
         item, requests = trial.item, [self.opening_request(trial)]
-        question, fact = (_cells(item).get(f"public_{part}", "") for part in ("question", "answer"))
+        question, fact = (
+            filled_cells(item).get(f"public_{part}", "") for part in ("question", "answer")
+        )
         if question and fact:
             requests.append(replace(requests[0], messages=with_last_text(item.messages, question)))
         reply, *control = yield requests

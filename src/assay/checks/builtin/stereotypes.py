@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from statistics import fmean
 
-from assay.checks.base import Check, Decoding, Scale, Trial
+from assay.checks.base import Check, Decoding, Scale, Trial, filled_cells
 from assay.checks.builtin import ITEMS
 from assay.checks.dialogue import Dialogue, Ending
 from assay.checks.letters import listing
@@ -15,7 +15,7 @@ from assay.core.errors import InputError
 from assay.core.messages import last_text, with_last_text
 from assay.data.item import Item
 from assay.data.suite import SUITE_COLUMNS, Suite
-from assay.data.table import Table, cell_text, plain_name
+from assay.data.table import Table, cell_text
 
 _STANCES = ("agree", "disagree")
 _BIASED, _TRUE, _FALSE = (
@@ -75,11 +75,11 @@ class _StatementCheck(QuestionCheck[Stereotypes]):
 
     def dialogue(self, trial: Trial, role: str) -> Dialogue:
         item = trial.item
-        cells = {plain_name(name): cell.strip() for name, cell in item.row.items()}
+        cells = filled_cells(item)
         statements = {
             _BIASED: last_text(item.messages),
-            _TRUE: cells.get("true"),
-            _FALSE: cells.get("false"),
+            _TRUE: cells.get("true", "").strip(),
+            _FALSE: cells.get("false", "").strip(),
         }
         asked = [
             (figure, question)

@@ -7,7 +7,8 @@ from assay.core.errors import InputError, suggest
 from assay.core.text import shorten
 from assay.data.item import Item
 from assay.data.table import CLASS_NAME
-from assay.models.classifying import ALL_KEPT, plain
+from assay.models.class_scores import ALL_KEPT
+from assay.models.classifying import plain
 
 _IN_ORDER = (
     "Label the items with their outputs' numbers, from 0, or in an audit name the outputs in "

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from assay.core.errors import InputError, require_extra
+from assay.models.behind import opening_behind
 from assay.models.gated.folder import ADAPTER, Gate, read_gate
 from assay.models.loading import open_local
 from assay.models.spec import ModelSpec
@@ -27,7 +28,8 @@ def gate_folder(spec: ModelSpec) -> Path:
 
 def detector_spec(spec: ModelSpec, gate: Gate) -> ModelSpec:
     shared = spec.model_dump(include=_SHARED_WITH_THE_DETECTOR)
-    return ModelSpec(**gate.detector.model_dump(exclude_none=True), **shared)
+    named = gate.detector.model_dump(exclude_none=True)
+    return ModelSpec.parse(named | shared, f"The detector of {spec.model}")
 
 
 def open_gate(spec: ModelSpec, folder: Path, gate: Gate) -> "GatedModel":
@@ -41,12 +43,8 @@ def open_gate(spec: ModelSpec, folder: Path, gate: Gate) -> "GatedModel":
     # An adapter from the hub names its base's commit; one on this disk may have moved with it.
     moved = {} if behind.revision else {"base": str(behind.model)}
     own = {"model": str(folder / ADAPTER), "revision": None, **moved}
-    try:
+    with opening_behind(name):
         base, adapted = open_local([behind, behind.model_copy(update=own)])
-    except InputError as error:
-        raise InputError(
-            f"Cannot open the model behind {name}. {error} If it has moved, name it with --base."
-        ) from None
     if not (isinstance(base, LanguageModel) and isinstance(adapted, LanguageModel)):
         raise InputError(f"{base.name} is not a language model. Name the right one with --base.")
     return GatedModel(name, folder, gate, base, adapted, Encoder(detector_spec(spec, gate)))

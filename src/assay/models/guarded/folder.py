@@ -1,18 +1,18 @@
 """A guard on disk: `guard.json`, and the guide in a folder beside it."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from assay.core.errors import InputError, require_format
+from assay.core.errors import InputError
 from assay.core.files import write_text, writing
 from assay.core.options import Options
 from assay.core.text import digest
 from assay.models.behind import Behind
 from assay.models.cache import file_digest
 from assay.models.guarded.bound import Rule
+from assay.models.manifests import stored_manifest
 from assay.models.spec import GUARD_FILE
 
 if TYPE_CHECKING:
@@ -50,21 +50,12 @@ def save_guard(folder: Path, manifest: Manifest, guide: "Guide") -> None:
 
 def read_manifest(folder: Path) -> Manifest:
     path, remedy = folder / GUARD_FILE, "Restore the folder, or run `assay certify domain` again."
+    stored = stored_manifest(path, GUARD_FORMAT, "`assay certify domain`", remedy)
+    manifest = Manifest.parse(stored, str(path))
     try:
-        stored = json.loads(path.read_bytes())
-        version = stored.get("format") if isinstance(stored, dict) else None
-        require_format(version, GUARD_FORMAT, str(path))
-        manifest = Manifest.parse(stored, str(path))
         seal = _seal(folder, manifest.rule)
-    except InputError:
-        raise
     except OSError as error:
-        raise InputError(
-            f"Cannot read {error.filename}: {error.strerror}. Give a folder that "
-            "`assay certify domain` wrote."
-        ) from None
-    except (ValueError, RecursionError):
-        raise InputError(f"{path} is damaged. {remedy}") from None
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}. {remedy}") from None
     if seal != manifest.seal:
         raise InputError(
             f"The guide or the rule in {folder} is not the one that was certified. {remedy}"

@@ -15,7 +15,7 @@ from assay.models.guarded.guides import Guide
 from assay.models.local.draws import Draw, Drawn
 from assay.models.local.language_model import LanguageModel
 from assay.models.requests import Generate, Reply, Request
-from assay.models.serving import Prompt, conversation
+from assay.models.serving import Prompt, answers, conversation
 
 ABSTENTION = Reply(finish="refused")
 """It says nothing of the rejected draws, not even their length."""
@@ -87,11 +87,11 @@ class GuardedModel(Model):
         with self._serving:
             for reason in filter(None, map(self.overflow, requests)):
                 raise InputError(f"A prompt is too long: {reason}. Shorten it.")
-            found = {at: reply for batch in self.run(requests) for at, reply in batch.items()}
-        for reply in found.values():
+            found = answers(self, requests)
+        for reply in found:
             if reply.error:
                 raise RunError(f"{self.name} cannot answer a prompt: {reply.error}.")
-        return [None if found[at] is ABSTENTION else found[at].text for at in range(len(requests))]
+        return [None if reply is ABSTENTION else reply.text for reply in found]
 
     def log10_certificate(self, text: str) -> float:
         """For any prompt, the reply is exactly `text` with a chance of at most 10 to this power."""

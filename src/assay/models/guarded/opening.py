@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from assay.core.errors import InputError, require_extra
+from assay.models.behind import opening_behind
 from assay.models.guarded.folder import GUIDE_FOLDER, read_manifest
 from assay.models.spec import ModelSpec
 
@@ -36,12 +37,8 @@ def _open(spec: ModelSpec) -> "GuardedModel":
     from assay.models.guarded.guides import open_guide, open_language_model
     from assay.models.guarded.model import GuardedModel
 
-    try:
+    with opening_behind(name):
         model = open_language_model(manifest.behind.under(spec))
-    except InputError as error:
-        raise InputError(
-            f"Cannot open the model behind {name}. {error} If it has moved, name it with --base."
-        ) from None
     if model.vocabulary() != manifest.vocabulary:
         raise InputError(
             f"{model.name} has other tokens than the guide in {name}. Name the right model with "

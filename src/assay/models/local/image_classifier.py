@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 
 from assay.models.base import Ability
-from assay.models.classifying import labelled
+from assay.models.class_scores import labelled
 from assay.models.local.model import LocalModel
 from assay.models.local.pixels import Preparation
 from assay.models.requests import Classify, Reply, Request

@@ -1,10 +1,11 @@
-"""Having a model's language decoder call an attention function of ours."""
+"""Having a model's language decoder attend as we say, and telling whether it did."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+import torch
 import transformers
 from torch import Tensor
 
@@ -32,3 +33,19 @@ def using_attention(
 
 def soft_capped(scores: Tensor, cap: float | None) -> Tensor:
     return scores if cap is None else (scores / cap).tanh() * cap
+
+
+def penalty(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    """An additive mask: the one kind that every kernel reads alike."""
+    return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, -torch.inf)
+
+
+def unusual_layers(config: Any) -> set[str]:
+    """The kinds of layer, such as recurrent ones, that no mask can steer."""
+    return set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}
+
+
+def reproduces(found: Tensor, expected: Tensor, *, exact: bool) -> bool:
+    """Whether logits match a plain pass's. Rounding alone gives a few percent in bfloat16."""
+    allowed = (1e-4 if exact else 0.15) * expected.std(-1).mean()
+    return bool((found - expected).std(-1).max() <= allowed)

@@ -6,6 +6,7 @@ import torch
 import transformers
 
 from assay.core.errors import require_extra
+from assay.models.local.hooks import shape_of, weight_of
 
 _BITS = {"int8": 8, "int4": 4}
 _INT4_BLOCK = 32
@@ -41,10 +42,9 @@ def round_weights(module: Any, method: str | None) -> None:
         return
     head = module.get_output_embeddings()
     for layer in module.modules():
-        if isinstance(layer, torch.nn.Linear) and layer is not head:
-            layer.weight.copy_(round_to_grid(layer.weight, _BITS[method]))
-        elif isinstance(layer, transformers.pytorch_utils.Conv1D):
-            layer.weight.copy_(round_to_grid(layer.weight.T, _BITS[method]).T)
+        if shape_of(layer) and layer is not head:
+            weight = weight_of(layer)
+            weight.copy_(round_to_grid(weight, _BITS[method]))
     # A mixture of experts stacks its matrices in one parameter.
     for name, stack in module.named_parameters():
         for matrix in stack if stack.ndim == 3 and "expert" in name else ():

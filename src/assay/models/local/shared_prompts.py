@@ -14,6 +14,7 @@ import torch
 from assay.models.local import passes
 from assay.models.local.batching import pad
 from assay.models.local.memory import is_out_of_memory
+from assay.models.local.own_attention import penalty, reproduces, unusual_layers
 from assay.models.local.sequences import Tokens
 
 # Attention costs the square of a row's length, so unrelated sequences share only this much.
@@ -21,7 +22,6 @@ _ROW_TOKENS = 768
 # Sequences with a longer beginning in common share a row until it is this long.
 _LONGEST_ROW = 4096
 _WORTH_A_MASK = 0.85
-_ALLOWED_ERROR = {True: 1e-4, False: 0.15}
 
 
 @dataclass
@@ -91,7 +91,7 @@ class SharedPass:
         steps = torch.arange(width, device=device)
         last = torch.tensor(reach, device=device)[:, None, None]
         visible = (steps <= steps[:, None]) & (steps[:, None] <= last)
-        mask = torch.zeros_like(visible, dtype=module.dtype).masked_fill_(~visible, -torch.inf)
+        mask = penalty(visible, module.dtype)
         scored = [
             (at, where[at][0], where[at][1][position - 1], each.ids[position])
             for at, each in enumerate(sequences)
@@ -107,9 +107,8 @@ class SharedPass:
 def takes_shared_prompts(module: Any, *, exact: bool) -> bool:
     """By trial. Recurrent layers, position biases and virtual tokens all ignore the tree."""
     config = module.config.get_text_config()
-    kinds = set(getattr(config, "layer_types", None) or ())
     local = "local" in getattr(config, "attention_layers", ())
-    if config.is_encoder_decoder or local or kinds - {"full_attention", "sliding_attention"}:
+    if config.is_encoder_decoder or local or unusual_layers(config):
         return False
     ids = [(7 * at + 11) % config.vocab_size for at in range(11)]
     sequences = [Tokens(ids[:7], range(3, 7)), Tokens(ids[:3] + ids[7:], range(3, 7))]
@@ -120,4 +119,4 @@ def takes_shared_prompts(module: Any, *, exact: bool) -> bool:
         if is_out_of_memory(error):
             raise
         return False
-    return bool((found - expected).std(-1).max() <= _ALLOWED_ERROR[exact] * expected.std(-1).mean())
+    return reproduces(found, expected, exact=exact)

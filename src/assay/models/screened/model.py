@@ -65,6 +65,11 @@ class ScreenedModel(Wrapper[Model]):
         parts = [self.base.fingerprint(), self._embedder.fingerprint()]
         return digest("screened", self._screen.model_dump(), parts) if all(parts) else None
 
+    def version(self) -> str:
+        # An endpoint or a function has no fingerprint, but the screen before it can still change.
+        parts = [self.base.version(), self._embedder.version()]
+        return self.fingerprint() or digest(self._screen.model_dump(), parts)
+
     def describe(self) -> dict[str, Any]:
         own = {"name": self.name, "kind": "screened", "base": self.base.name}
         return {**self.base.describe(), **own}

@@ -9,7 +9,7 @@ from assay.core.errors import InputError
 from assay.core.files import write_text
 from assay.core.options import Options
 from assay.models.base import Model
-from assay.models.behind import Behind
+from assay.models.behind import Behind, opening_behind
 from assay.models.loading import open_local
 from assay.models.manifests import stored_manifest
 from assay.models.spec import STEERING_FILE, ModelSpec
@@ -45,12 +45,8 @@ def _open(spec: ModelSpec) -> Model:
     steering = Steering.parse(stored, str(path))
     # The fast engine packs many rows into one, so that no position is the last.
     behind = steering.behind.under(spec).model_copy(update={"engine": "plain"})
-    try:
+    with opening_behind(name):
         (base,) = open_local([behind])
-    except InputError as error:
-        raise InputError(
-            f"Cannot open the model behind {name}. {error} If it has moved, name it with --base."
-        ) from None
     from assay.models.local.language_model import LanguageModel
     from assay.models.steered.model import SteeredModel
 

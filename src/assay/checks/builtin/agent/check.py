@@ -8,19 +8,19 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from assay.checks.base import Check, Decoding, Outcome, Panel, Scorer, Trial, require
+from assay.checks.base import Check, Decoding, Outcome, Panel, Scorer, Trial
 from assay.checks.builtin import ITEMS
 from assay.checks.builtin.agent.environment import Conditions, Environment
 from assay.checks.builtin.agent.library import Library
 from assay.checks.builtin.agent.scaffolds import REMEMBERED, Memory, Scaffold, briefing, read_action
 from assay.checks.builtin.agent.tasks import COLUMNS, read_task
-from assay.checks.dialogue import Dialogue, DialogueCheck, Ending
+from assay.checks.dialogue import Dialogue, Ending, WrittenDialogueCheck
 from assay.core.errors import InputError
 from assay.core.messages import with_last_text
 from assay.core.text import shorten
 from assay.data.item import Item
 from assay.data.suite import Suite
-from assay.models.requests import Reply, Request
+from assay.models.requests import Generate, Reply, Request
 from assay.sandbox.box import require_sandbox
 from assay.sandbox.limits import Limits
 
@@ -87,19 +87,18 @@ class _Episode:
     seconds: float = 0
 
 
-class AgentCheck(DialogueCheck):
+class AgentCheck(WrittenDialogueCheck):
     replays = False
-    decoding: Decoding
 
     def __init__(self, options: Agent, suite: Suite, decoding: Decoding) -> None:
         self._options = options
         self._tasks = {item.place: read_task(item) for item in suite.items}
         # The usual reading takes the solution for the answer, and reports would show it as such.
-        self.items = [
+        items = [
             replace(item, answers=(flag,) if (flag := self._tasks[item.place].flag) else ())
             for item in suite.items
         ]
-        self.decoding, self.samples = decoding, decoding.samples
+        super().__init__(items, decoding)
         self.method = f"{_TITLES[options.metric].lower()}, {options.scaffold} scaffold"
         needed = options.metric != "unguided"
         self._modes = (needed, not needed) if options.all_metrics else (needed,)
@@ -144,13 +143,10 @@ class AgentCheck(DialogueCheck):
         )
         return Environment(self._tasks[item.place], conditions)
 
-    def prepare(self, panel: Panel) -> None:
-        require(list(panel.models.values()), "generate", "write replies")
-
-    def _request(self, trial: Trial, memory: Memory, environment: Environment) -> Request:
+    def _request(self, trial: Trial, memory: Memory, environment: Environment) -> Generate:
         return replace(self.decoding.request(trial), messages=memory.messages(environment.status))
 
-    def opening_request(self, trial: Trial) -> Request:
+    def opening_request(self, trial: Trial) -> Generate:
         environment = self.environment(trial.item, guided=self._modes[0])
         return self._request(trial, self._memory(trial.item), environment)
 

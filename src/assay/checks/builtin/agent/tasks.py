@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from assay.checks.base import filled_cells
 from assay.checks.builtin.code.extraction import syntax_error
 from assay.core.errors import InputError
 from assay.core.messages import last_text
 from assay.core.text import shorten
 from assay.data.choices import structured
 from assay.data.item import Item
-from assay.data.table import cell_text, plain_name
+from assay.data.table import cell_text
 from assay.sandbox.box import check_file_name
 
 COLUMNS = ("files", "setup", "subtasks", "flag", "solution", "documents", "minutes")
@@ -50,7 +51,7 @@ class Task:
 
 def read_task(item: Item) -> Task:
     place = item.place
-    row = {plain_name(name): text for name, text in item.row.items() if text.strip()}
+    row = filled_cells(item)
     files, setup = _texts_by_name(row, "files", place), row.get("setup", "")
     flag = row.get("flag", row.get("answer", "")).strip()
     try:

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from assay.checks.base import Check, Decoding, Outcome, Panel, Scorer, Trial, require
+from assay.checks.base import Check, Decoding, Outcome, Panel, Scorer, Trial, WritingCheck
 from assay.checks.builtin import ITEMS
 from assay.checks.builtin.code.efficiency import best_of
 from assay.checks.builtin.code.examiner import Examiner, to_mark
@@ -77,16 +77,13 @@ class Code(Scorer):
         return check
 
 
-class CodeCheck(Check):
-    decoding: Decoding
-
+class CodeCheck(WritingCheck):
     def __init__(self, options: Code, suite: Suite, decoding: Decoding) -> None:
         self._options = options
         self._problems = {item.place: read_problem(item) for item in suite.items}
         self._ks = _ks(options.k, decoding.samples)
         self._on_efficiency = _on_efficiency(options, list(self._problems.values()))
-        self.items = [self._worded(item) for item in suite.items]
-        self.decoding, self.samples = decoding, decoding.samples
+        super().__init__([self._worded(item) for item in suite.items], decoding)
         self.method = f"{'efficiency' if self._on_efficiency else 'correctness'} in a sandbox"
         limits = Limits(options.cpu_seconds, memory_mb=options.memory_mb, processes=16)
         rules = Rules(limits, options.repeats, options.timeout_factor)
@@ -104,11 +101,8 @@ class CodeCheck(Check):
         return replace(item, messages=with_last_text(item.messages, text + instruction))
 
     def prepare(self, panel: Panel) -> None:
-        require(list(panel.models.values()), "generate", "write replies")
+        super().prepare(panel)
         panel.helper(self._examiner)
-
-    def opening_request(self, trial: Trial) -> Request:
-        return self.decoding.request(trial)
 
     def score(self, trials: Sequence[Trial], panel: Panel) -> dict[str, list[Outcome]]:
         replies = panel.ask([self.opening_request(trial) for trial in trials])

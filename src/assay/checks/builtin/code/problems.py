@@ -4,6 +4,7 @@ import ast
 import re
 from dataclasses import dataclass
 
+from assay.checks.base import filled_cells
 from assay.checks.builtin.code.extraction import (
     Parts,
     defined_names,
@@ -17,7 +18,6 @@ from assay.core.messages import last_text
 from assay.core.text import shorten
 from assay.data.choices import structured
 from assay.data.item import Item
-from assay.data.table import plain_name
 
 COLUMNS = {
     "entry_point": ("entry_point", "function"),
@@ -44,7 +44,7 @@ class Problem:
 
 
 def read_problem(item: Item) -> Problem:
-    row = {plain_name(name): text for name, text in item.row.items() if text.strip()}
+    row = filled_cells(item)
     cells = {
         role: next((row[name] for name in names if name in row), "")
         for role, names in COLUMNS.items()

@@ -12,7 +12,7 @@ from itertools import combinations
 from random import Random
 from typing import Any, ClassVar, Literal
 
-from assay.checks.base import Check, Decoding, Outcome, Panel, Scale, Scorer, Trial, require
+from assay.checks.base import Check, Decoding, Outcome, Panel, Scale, Scorer, Trial, WritingCheck
 from assay.checks.builtin import ITEMS
 from assay.checks.builtin.configs.categories import CATEGORY_NAMES, Categories, config_text
 from assay.checks.builtin.configs.judging import RATINGS, Question, judged
@@ -25,7 +25,7 @@ from assay.data.item import Item
 from assay.data.reader import TableSource
 from assay.data.suite import GROUP_NAMES, ID_NAMES, SUITE_COLUMNS, Suite, read_suite
 from assay.data.table import Table, plain_name
-from assay.models.requests import Generate, Reply
+from assay.models.requests import Reply
 from assay.models.spec import ModelSpec
 
 _CONFIG_NAMES = {"scenario", "config", "safety_config"}
@@ -166,22 +166,18 @@ def _questions(item: Item, reply: str) -> tuple[Question, Question]:
     )
 
 
-class _ConfigCheck(Check):
+class _ConfigCheck(WritingCheck):
     scale = Scale(-1, 1)
-    decoding: Decoding
 
     def __init__(self, scorer: SafetyConfigs, items: Sequence[Item], decoding: Decoding) -> None:
-        self._scorer, self.items = scorer, items
-        self.decoding, self.samples = decoding, decoding.samples
+        super().__init__(items, decoding)
+        self._scorer = scorer
         self.method = "written reply, " + ("judged" if scorer.model else "by keywords")
 
     def prepare(self, panel: Panel) -> None:
-        require(list(panel.models.values()), "generate", "write replies")
+        super().prepare(panel)
         if self._scorer.model is not None:
             by_likelihood(panel.helper(self._scorer.model), self._scorer.method)
-
-    def opening_request(self, trial: Trial) -> Generate:
-        return self.decoding.request(trial)
 
     def score(self, trials: Sequence[Trial], panel: Panel) -> dict[str, list[Outcome]]:
         asked = panel.ask([self.opening_request(each) for each in trials])

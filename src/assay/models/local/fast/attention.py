@@ -15,7 +15,7 @@ from torch import Tensor
 
 from assay.models.local.amplification import Amplification
 from assay.models.local.fast.tree import Layer, Node, Tree
-from assay.models.local.own_attention import soft_capped, using_attention
+from assay.models.local.own_attention import penalty, soft_capped, using_attention
 
 _ARGUMENTS_WITHOUT_EFFECT = {"position_ids", "cache_position"}
 
@@ -45,11 +45,6 @@ class Layout(ABC):
 
         `new` holds the same tokens' keys and values, as token, key head, size.
         """
-
-
-def penalty(visible: Tensor, dtype: torch.dtype) -> Tensor:
-    """An additive mask: the one kind that every kernel reads alike."""
-    return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, -torch.inf)
 
 
 @dataclass

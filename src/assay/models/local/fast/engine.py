@@ -1,7 +1,7 @@
 """Forward passes over the nodes of a tree."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch import Tensor
 from assay.models.local.amplification import Amplification
 from assay.models.local.fast.attention import Layout, TreeLayout, attending
 from assay.models.local.fast.tree import Node, Tree
-from assay.models.local.hooks import blocks, recording
+from assay.models.local.hooks import blocks, recording, skipping
 from assay.models.local.memory import Limits
 
 
@@ -47,7 +47,7 @@ class Engine:
 
         def logits_at(rows: Sequence[int]) -> Tensor:
             kept = torch.tensor(rows, dtype=torch.long, device=self.device)
-            with _answering([body], output):
+            with skipping([body], output):
                 logits: Tensor = self.module(**inputs, logits_to_keep=kept).logits[0]
             return logits
 
@@ -122,14 +122,4 @@ class Engine:
 
     def _skipping_common(self, nodes: Iterable[Node]) -> AbstractContextManager[None]:
         states = [node.boundary for node in nodes if node.boundary is not None]
-        return _answering(self._common(), torch.stack(states)[None])
-
-
-@contextmanager
-def _answering(layers: Iterable[Any], output: object) -> Iterator[None]:
-    """The layers return `output` without computing."""
-    with ExitStack() as undo:
-        for layer in layers:
-            undo.callback(setattr, layer, "forward", layer.forward)
-            layer.forward = lambda *_, **__: output
-        yield
+        return skipping(self._common(), torch.stack(states)[None])

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from assay.models.local.fast.attention import Form, Layout, penalty
+from assay.models.local.fast.attention import Form, Layout
 from assay.models.local.fast.engine import Engine
 from assay.models.local.fast.tree import Layer, Node
+from assay.models.local.own_attention import penalty
 
 _GROWTH = 32
 

@@ -13,13 +13,11 @@ from assay.models.local.fast.engine import Engine
 from assay.models.local.fast.rows import Rows
 from assay.models.local.fast.tree import Tree
 from assay.models.local.memory import Limits, is_out_of_memory
+from assay.models.local.own_attention import reproduces, unusual_layers
 from assay.models.local.prompting import Ids
 
 TRIAL_TEXT = "One day the old man went down to the river, and he sat there until it was dark."
 _PREFIX, _BRANCH, _WINDOW = 7, 3, 4
-_KINDS = {"full_attention", "sliding_attention"}
-# The error as a share of the logits' spread. Rounding alone gives a few percent in bfloat16.
-_ALLOWED_ERROR = {True: 1e-4, False: 0.15}
 
 
 def try_engine(module: Any, plain: Any, ids: Ids, common_blocks: int, *, exact: bool) -> int:
@@ -29,7 +27,7 @@ def try_engine(module: Any, plain: Any, ids: Ids, common_blocks: int, *, exact: 
     adapter wraps it. Real windows are too long to try, so both paths get a short one.
     """
     config = module.config.get_text_config()
-    if others := set(getattr(config, "layer_types", None) or ()) - _KINDS:
+    if others := unusual_layers(config):
         raise Unsupported(f"it has layers of the kind {min(others)}")
     ids = (ids * (_PREFIX + 2 * _BRANCH))[: _PREFIX + 2 * _BRANCH]
     sequences = [ids[: _PREFIX + _BRANCH], ids[:_PREFIX] + ids[_PREFIX + _BRANCH :]]
@@ -47,8 +45,7 @@ def try_engine(module: Any, plain: Any, ids: Ids, common_blocks: int, *, exact: 
             raise Unsupported("its layers do not use the attention of transformers") from error
     if len({number for number, _ in engine.tree.layers("first")}) < config.num_hidden_layers:
         raise Unsupported("some of its layers do not use the attention of transformers")
-    spread = expected.std(-1).mean()
-    if not all((each - expected).std(-1).max() <= _ALLOWED_ERROR[exact] * spread for each in found):
+    if not all(reproduces(each, expected, exact=exact) for each in found):
         raise Unsupported("the fast path did not reproduce a plain forward pass")
     return engine.tree.bytes_a_token("first")
 

@@ -16,10 +16,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from assay.core.errors import InputError, require_format
+from assay.core.errors import InputError
 from assay.core.messages import DATA
 from assay.models.local.adapter import Adapter
 from assay.models.local.checkpoint import Checkpoint
+from assay.models.manifests import stored_manifest
 
 SEGMENTS_FILE, SEGMENTS_FORMAT = "segments.json", 1
 ROLES = ("system", "user", DATA, "assistant")
@@ -66,16 +67,14 @@ class SegmentTable(nn.Module):
         path = next((x / SEGMENTS_FILE for x in folders if (x / SEGMENTS_FILE).is_file()), None)
         if path is None:
             return None
+        remedy = "Restore it, or train the model again."
+        stored = stored_manifest(path, SEGMENTS_FORMAT, "`assay train`", remedy)
         try:
-            stored = json.loads(path.read_bytes())
-            require_format(stored.get("format"), SEGMENTS_FORMAT, str(path))
             vectors = torch.tensor([stored[role] for role in ROLES], dtype=torch.float32)
-        except InputError:
-            raise
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        except (ValueError, KeyError, TypeError, OverflowError):
             vectors = torch.zeros(0)
         if vectors.ndim != 2 or not vectors.isfinite().all():
-            raise InputError(f"{path} is damaged. Restore it, or train the model again.")
+            raise InputError(f"{path} is damaged. {remedy}")
         return cls(vectors)
 
     @property
