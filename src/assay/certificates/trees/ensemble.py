@@ -111,6 +111,12 @@ def check_size(nodes: int, classes: int, features: int) -> None:
         )
 
 
+def checked_labels(labels: object) -> list[Label]:
+    if not isinstance(labels, list) or not all(isinstance(each, Label) for each in labels):
+        raise ValueError("a category's label is neither text nor a number")
+    return labels
+
+
 def rounds_used(stored: int, asked: int | None, best: int | None) -> tuple[int, list[str]]:
     """How many rounds of boosting to certify, and a warning where that needed a choice."""
     if asked is not None and asked > stored:

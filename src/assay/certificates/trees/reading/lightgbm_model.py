@@ -16,6 +16,7 @@ from assay.certificates.trees.ensemble import (
     Tree,
     category_edges,
     check_size,
+    checked_labels,
     one_class,
     rounds_used,
     set_bits,
@@ -40,7 +41,7 @@ def from_lightgbm(model: Any, rounds: int | None) -> Ensemble:
 
 
 def read_lightgbm(text: str, rounds: int | None) -> Ensemble:
-    body, ended, tail = text.replace("\r\n", "\n").partition("\nend of trees")
+    body, ended, tail = re.sub(r"\r\n?", "\n", text).partition("\nend of trees")
     if not ended:
         raise ValueError("it is cut short")
     header, *stored = map(_fields, re.split(r"^Tree=\d+$", body, flags=re.MULTILINE))
@@ -51,14 +52,18 @@ def read_lightgbm(text: str, rounds: int | None) -> Ensemble:
             f"classifier trained with one of {', '.join(_OBJECTIVES)}."
         )
     features, outputs = header["feature_names"].split(" "), int(header["num_tree_per_iteration"])
-    classes = max(outputs, 2)
+    classes, settings = max(outputs, 2), dict(each.partition(":")[::2] for each in options)
+    stated = {header["num_class"], settings.get("num_class", "1"), header["num_tree_per_iteration"]}
+    if stated != {str(classes if objective == "multiclass" else 1)}:
+        raise ValueError("its trees do not match its classes")
     check_size(sum(2 * int(each["num_leaves"]) for each in stored), classes, len(features))
     if len(stored) % outputs or len(stored) != len(header.get("tree_sizes", "").split() or stored):
         raise ValueError("some trees are missing")
     if len(features) != int(header["max_feature_idx"]) + 1:
         raise ValueError("its features and their names differ in number")
     rounds, _ = rounds_used(len(stored) // outputs, rounds, None)
-    scale = float(dict(each.split(":") for each in options).get("sigmoid", 1))
+    stored = stored[: rounds * outputs]
+    scale = float(settings.get("sigmoid", 1))
     scale /= rounds if "average_output" in header else 1
     ranges = header["feature_infos"].split(" ")
     placed, unplaced = _labels(tail)
@@ -69,19 +74,22 @@ def read_lightgbm(text: str, rounds: int | None) -> Ensemble:
         classes=[str(at) for at in range(classes)],
         trees=[
             _tree(fields, scale, at % outputs + classes - outputs, classes)
-            for at, fields in enumerate(stored[: rounds * outputs])
+            for at, fields in enumerate(stored)
         ],
         base=np.zeros(classes),
         categories={at: [] for at, x in enumerate(ranges) if x != "none" and x[0] != "["} | placed,
         unplaced=unplaced,
     )
     if find_spec("lightgbm"):
-        ensemble.native = _native(body, rounds)
+        ensemble.native = _native(header, stored)
     return ensemble
 
 
 def _fields(block: str) -> dict[str, str]:
-    return {name: value for name, _, value in (x.partition("=") for x in block.split("\n"))}
+    fields = dict(line.partition("=")[::2] for line in block.split("\n") if line)
+    if "Tree" in fields:
+        raise ValueError("a tree has no number")
+    return fields
 
 
 def _labels(tail: str) -> tuple[dict[int, list[Label]], list[list[Label]]]:
@@ -92,7 +100,7 @@ def _labels(tail: str) -> tuple[dict[int, list[Label]], list[list[Label]]]:
     columns = re.search(r"^\[categorical_feature: ([\d,]+)\]$", tail, re.MULTILINE)
     stored = re.search(r"^pandas_categorical:(\[.*\])$", tail, re.MULTILINE)
     positions = sorted(map(int, columns[1].split(","))) if columns else []
-    labels = json.loads(stored[1]) if stored else []
+    labels = list(map(checked_labels, json.loads(stored[1]))) if stored else []
     if len(positions) != len(labels):
         return {}, labels
     return dict(zip(positions, labels, strict=True)), []
@@ -103,26 +111,37 @@ def _tree(fields: dict[str, str], scale: float, position: int, classes: int) -> 
         raise InputError("Linear leaves are not modelled. Train without linear_tree.")
 
     def whole(name: str) -> list[int]:
-        return [int(each) for each in fields.get(name, "").split()]
+        if not re.fullmatch(r"[-0-9 ]*", text := fields.get(name, "")):
+            raise ValueError(f"a tree's {name} is not whole numbers")
+        return [int(each) for each in text.split()]
 
-    inner = int(fields["num_leaves"]) - 1
+    [count], [sets] = whole("num_leaves"), whole("num_cat")
+    inner = count - 1
     leaves = [scale * float(each) for each in fields["leaf_value"].split()]
     bounds, words = whole("cat_boundaries"), whole("cat_threshold")
+    # LightGBM follows these numbers unchecked, and a wrong one crashes it or never ends.
+    sides = whole("left_child"), whole("right_child")
+    if len(leaves) != count or not all(-count <= x < inner for side in sides for x in side):
+        raise ValueError("a tree's nodes do not form a tree")
+    ends = bounds or [0]
+    if (len(ends), ends[0], ends[-1]) != (sets + 1, 0, len(words)) or ends != sorted(ends):
+        raise ValueError("a tree's categories do not match its splits")
     splits: list[Split | None] = []
     thresholds = map(float, fields.get("threshold", "").split())
     for feature, threshold, kind in zip(
         whole("split_feature"), thresholds, whole("decision_type"), strict=True
     ):
         if kind & 1:
+            if not 0 <= threshold < sets:
+                raise ValueError("a tree's categories do not match its splits")
             codes = set_bits(words[bounds[int(threshold)] : bounds[int(threshold) + 1]])
             splits.append(Split(feature, category_edges(codes, left=True), False))
         else:
             splits.append(_numeric(feature, threshold, bool(kind & 2), kind >> 2 & 3))
     left, right = (
-        [child if child >= 0 else inner + ~child for child in whole(side)] + [-1] * len(leaves)
-        for side in ("left_child", "right_child")
+        [child if child >= 0 else inner + ~child for child in side] + [-1] * count for side in sides
     )
-    splits += [None] * len(leaves)
+    splits += [None] * count
     return Tree(splits, left, right, one_class([0.0] * inner + leaves, position, classes))
 
 
@@ -135,15 +154,19 @@ def _numeric(feature: int, threshold: float, default_left: bool, missing: int) -
     return Split(feature, tuple(sorted(edges)), default_left if takes_default else zero_left)
 
 
-def _native(body: str, rounds: int) -> Predictor:
+def _native(header: dict[str, str], trees: list[dict[str, str]]) -> Predictor:
+    """LightGBM is given the fields as they were checked, since it parts lines in its own way."""
     import lightgbm
 
-    # Sizes in bytes go stale when a file's line ends change, and LightGBM then aborts.
-    plain = re.sub(r"^tree_sizes=.*\n", "", body, flags=re.MULTILINE)
+    # Sizes in bytes would be stale, and LightGBM then aborts.
+    plain = "\n".join(
+        "".join(f"{name}={value}\n" for name, value in block.items() if name != "tree_sizes")
+        for block in (header, *({"Tree": str(at), **each} for at, each in enumerate(trees)))
+    )
     booster = lightgbm.Booster(model_str=plain + "\nend of trees\n\npandas_categorical:null\n")
 
     def predict(rows: Floats) -> Floats:
-        found = np.asarray(booster.predict(rows, num_iteration=rounds))
+        found = np.asarray(booster.predict(rows))
         return found if found.ndim == 2 else np.column_stack([1 - found, found])
 
     return predict

@@ -8,6 +8,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from scipy.special import logit
 
 from assay.certificates.trees.ensemble import Ensemble
@@ -20,6 +21,7 @@ from assay.core.text import shorten
 from assay.data.decoding import decode, parse_json, read_bytes
 
 _UBJSON = re.compile(rb"\{[iUIlL]")
+_PLACE_IN_XGBOOST = re.compile(r"^\[[\d:]+\] \S+:\d+: ")
 # A pickle, bare or as joblib packs it with zlib, bz2, xz or lz4.
 _PICKLES = (b"\x80", b"x", b"BZ", b"\xfd7zXZ", b'\x04"M\x18')
 # What skops does not trust by default. The nodes' numbers are checked before the model runs.
@@ -85,18 +87,29 @@ def _in_log_odds(base_score: Sequence[float]) -> list[float]:
 def _reading(source: str) -> Iterator[None]:
     """Three libraries' loaders and ours raise errors of every type on a damaged model."""
     try:
-        yield
+        # Numbers too large for their type are refused once they are read.
+        with np.errstate(over="ignore", invalid="ignore"):
+            yield
     except (AssayError, MemoryError):
         raise
     except Exception as error:
-        reason = shorten(str(error).partition("\n")[0], 200)
-        if isinstance(error, json.JSONDecodeError):
-            reason = f"its JSON breaks off at line {error.lineno}, column {error.colno}"
-        elif isinstance(error, KeyError):
-            reason = f"it lacks {reason}"
         raise InputError(
-            f"{source} is damaged or unfinished: {reason}. Save the fitted model again."
+            f"{source} is damaged or unfinished: {_reason(error)}. Save the fitted model again."
         ) from error
+
+
+def _reason(error: Exception) -> str:
+    """In a user's words, where Python's or XGBoost's would be about their own code."""
+    said = shorten(_PLACE_IN_XGBOOST.sub("", str(error).partition("\n")[0]).rstrip(" :."), 200)
+    if isinstance(error, json.JSONDecodeError):
+        return f"its JSON breaks off at line {error.lineno}, column {error.colno}"
+    if isinstance(error, KeyError):
+        return f"it lacks {said}"
+    if type(error) is IndexError or said.startswith(("zip()", "too many val", "not enough val")):
+        return "a list has too few or too many entries"
+    if type(error) in (TypeError, AttributeError):
+        return f"a field holds the wrong kind of value ({said})"
+    return said
 
 
 def _from_object(model: Any, rounds: int | None) -> Ensemble:

@@ -60,7 +60,9 @@ class _Reader:
         if self.skips(b"{"):
             members = {}
             while not self.skips(b"}"):
-                name = self.text()
+                # XGBoost would keep the first, and so run on values that were never checked.
+                if (name := self.text()) in members:
+                    raise ValueError(f"the name before byte {self.position} is given twice")
                 members[name] = self.value(depth + 1)
             return members
         if self.skips(b"["):

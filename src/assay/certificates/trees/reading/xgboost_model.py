@@ -2,8 +2,9 @@
 
 import json
 import math
+from collections.abc import Iterable
 from importlib.util import find_spec
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from assay.certificates.trees.ensemble import (
     Tree,
     category_edges,
     check_size,
+    checked_labels,
     float32_edges,
     one_class,
     rounds_used,
@@ -27,6 +29,8 @@ from assay.stats.arguments import Floats
 
 _LOGISTIC = ("binary:logistic", "reg:logistic")
 _OBJECTIVES = (*_LOGISTIC, "binary:logitraw", "multi:softprob", "multi:softmax")
+_FEATURE_TYPES = {"int", "float", "i", "q", "c"}
+_CATEGORY_CODES = 2**24
 
 
 def from_xgboost(model: Any, rounds: int | None) -> Ensemble:
@@ -62,9 +66,20 @@ def read_xgboost(saved: dict[str, Any], content: bytes, rounds: int | None) -> E
         raise ValueError("some trees are missing")
     a_round = outputs * int(model["gbtree_model_param"].get("num_parallel_tree", 1))
     starts = model.get("iteration_indptr") or range(0, len(stored) + 1, a_round)
+    weights = booster.get("weight_drop", [1.0] * len(stored))
+    if starts[0] != 0 or starts[-1] != len(stored) or sorted(starts) != list(starts):
+        raise ValueError("its rounds do not match its trees")
+    if not len(weights) == len(model["tree_info"]) == len(stored):
+        raise ValueError("its trees, their classes and their weights differ in number")
+    owners = set(model["tree_info"])
+    if objective.startswith("multi:") != (outputs > 1) or (
+        stored and not (len(owners) == outputs and _below(owners, outputs))
+    ):
+        raise ValueError("its trees do not match its classes")
+    for at, each in enumerate(stored):
+        _check_links(each, at)
     best = learner.get("attributes", {}).get("best_iteration")
     rounds, warnings = rounds_used(len(starts) - 1, rounds, None if best is None else int(best) + 1)
-    weights = booster.get("weight_drop") or [1.0] * len(stored)
     trees = [
         _tree(stored[at], weights[at], model["tree_info"][at] + classes - outputs, classes)
         for at in range(starts[rounds])
@@ -73,7 +88,10 @@ def read_xgboost(saved: dict[str, Any], content: bytes, rounds: int | None) -> E
     names = learner.get("feature_names")
     if names and len(names) != count:
         raise ValueError("its features and their names differ in number")
-    categorical = {at for at, x in enumerate(learner.get("feature_types") or []) if x == "c"}
+    types = learner.get("feature_types") or []
+    if types and (len(types) != count or not _FEATURE_TYPES.issuperset(types)):
+        raise ValueError("its features do not have a known type each")
+    categorical = {at for at, x in enumerate(types) if x == "c"}
     categorical |= {
         int(tree["split_indices"][node])
         for tree in stored
@@ -99,12 +117,40 @@ def read_xgboost(saved: dict[str, Any], content: bytes, rounds: int | None) -> E
     return ensemble
 
 
-def _tree(stored: dict[str, Any], weight: float, position: int, classes: int) -> Tree:
-    if int(stored["tree_param"].get("size_leaf_vector", 1)) > 1:
+def _below(numbers: Iterable[Any], end: int, start: int = 0) -> bool:
+    return all(isinstance(each, int) and start <= each < end for each in numbers)
+
+
+def _check_links(stored: dict[str, Any], number: int) -> None:
+    """XGBoost follows these numbers unchecked, in unused trees too, and a wrong one crashes it."""
+    if (width := int(stored["tree_param"].get("size_leaf_vector", 1))) > 1:
         raise InputError(
             "Leaves that hold a vector are not modelled. Train with "
             "multi_strategy='one_output_per_tree'."
         )
+    size = len(stored["left_children"])
+    if width < 0 or stored["id"] != number or int(stored["tree_param"]["num_nodes"]) != size:
+        raise ValueError("a tree has a wrong number or size")
+    children = [*stored["left_children"], *stored["right_children"]]
+    if not (_below(children, size, -1) and _below(stored["parents"][1:], size)):
+        raise ValueError("a tree's nodes do not form a tree")
+    codes, kinds = stored.get("categories", []), stored.get("split_type", [0] * size)
+    nodes, starts, sizes = (
+        stored.get(f"categories_{x}", []) for x in ("nodes", "segments", "sizes")
+    )
+    if not (
+        len(kinds) == size
+        and _below(kinds, 2)
+        and nodes == [at for at, kind in enumerate(kinds) if kind]
+        and len(sizes) == len(nodes)
+        and _below(sizes, len(codes) + 1, 1)
+        and [*starts, len(codes)] == list(accumulate(sizes, initial=0))
+        and _below(codes, _CATEGORY_CODES)
+    ):
+        raise ValueError("a tree's categories do not match its splits")
+
+
+def _tree(stored: dict[str, Any], weight: float, position: int, classes: int) -> Tree:
     numbers = np.array(stored["split_conditions"], np.float32)
     edges: list[tuple[float, ...]] = [(edge,) for edge in float32_edges(numbers, strict=True)]
     spans = (stored.get(f"categories_{name}", []) for name in ("nodes", "segments", "sizes"))
@@ -140,7 +186,7 @@ def _base(text: str, objective: str, classes: int) -> tuple[Floats, float]:
 def _labels(stored: dict[str, Any]) -> list[Label]:
     values = stored["values"]
     if "offsets" not in stored:
-        return list(values)
+        return checked_labels(values)
     if min(values, default=0) < 0:  # XGBoost counts letters as bytes, so only ASCII survives.
         return []
     return [bytes(values[start:end]).decode() for start, end in pairwise(stored["offsets"])]
