@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from assay import __version__
 from assay.certificates.distribution import findings as wording
 from assay.certificates.distribution.identity import plan
 from assay.certificates.distribution.messages import MAX_QUERIES, Silent
@@ -27,7 +26,7 @@ from assay.core.functions import function_name, load_function
 from assay.core.report import Finding, Report
 from assay.core.verdict import overall
 from assay.data.numbers import DecimalMark
-from assay.render.output import claim_folder, write_reports
+from assay.render.output import claimed, delivered
 
 Predicate = Callable[[dict[Any, float]], bool]
 
@@ -118,8 +117,7 @@ def certify_distribution(
             "Raise --epsilon."
         )
     rng = np.random.default_rng(settings.seed)
-    if out is not None:
-        claim_folder(Path(out))
+    folder = claimed(out)
     drawn = draw_samples(samples, test.samples, elements, reader, settings, rng)
     with ExitStack() as stack:
         words = command_words(prover or "") if masses is None else _local(masses, elements, stack)
@@ -147,14 +145,9 @@ def certify_distribution(
         summary=_summary(findings),
         findings=findings,
         warnings=list(dict.fromkeys(reader.notes)),
-        settings={
-            "assay": __version__,
-            **settings.model_dump(exclude={"alpha"}, exclude_none=True),
-        },
+        settings=settings.model_dump(exclude={"alpha"}, exclude_none=True),
     )
-    if out is not None:
-        write_reports(report, Path(out))
-    return report
+    return delivered(report, folder)
 
 
 def serve_claim(

@@ -10,12 +10,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
 from assay.certificates.distribution.tree import Integers
-
-Floats = NDArray[np.float64]
+from assay.stats.arguments import Floats
 
 _ROUNDING = 1e-9
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Unpack
 
-from assay import __version__
 from assay.certificates.domain.findings import findings_of, warnings_of
 from assay.certificates.domain.reading import cut, read_texts, split_up
 from assay.certificates.domain.run import Calibration, Plan, Result, certify, sample
@@ -22,7 +21,7 @@ from assay.gate.asking import Settings
 from assay.models.behind import Behind
 from assay.models.guarded.folder import GUIDE_FOLDER, Manifest, save_guard
 from assay.models.spec import FITTED_FILE, GUARD_FILE, ModelLike, ModelSpec
-from assay.render.output import claim_folder, write_reports
+from assay.render.output import claimed, delivered
 
 CERTIFICATES_FILE = "certificates.jsonl"
 CERTIFICATES_FORMAT = 1
@@ -116,7 +115,6 @@ def certify_domain(
     from assay.certificates.domain.measuring import Bench
     from assay.models.guarded.guides import Splitter, open_language_model
 
-    folder = None if out is None else Path(out)
     with ExitStack() as held:
         writer = open_language_model(spec)
         held.callback(writer.close)
@@ -125,10 +123,9 @@ def certify_domain(
         parts = split_up(passages, plan.held_out, plan.max_items, plan.seed)
         bench = Bench(writer, spec.system, plan.temperature, plan.max_tokens, plan.seed, progress)
         samples = sample(plan, bench, parts, forbidden.passages)
-        if folder is not None:
-            taken = (GUARD_FILE, GUIDE_FOLDER, CERTIFICATES_FILE, FITTED_FILE)
-            # A model's config.json too: the folder would stop opening as that model.
-            claim_folder(folder, *taken, "config.json", "adapter_config.json")
+        taken = (GUARD_FILE, GUIDE_FOLDER, CERTIFICATES_FILE, FITTED_FILE)
+        # A model's config.json too: the folder would stop opening as that model.
+        folder = claimed(out, *taken, "config.json", "adapter_config.json")
         scratch = Path(held.enter_context(TemporaryDirectory(prefix="assay-guide-")))
         sizes = plan.guide_width, plan.epochs, plan.seed
         workshop = Workshop(writer, split, spec.given(), scratch, *sizes, progress)
@@ -152,10 +149,7 @@ def certify_domain(
             findings=findings,
             warnings=[*warnings_of(result, findings), *warnings],
             models={"model": facts},
-            settings={
-                "assay": __version__,
-                **plan.model_dump(exclude_none=True, exclude={"guide"}),
-            },
+            settings=plan.model_dump(exclude_none=True, exclude={"guide"}),
         )
         if folder is not None:
             manifest = Manifest(
@@ -168,8 +162,7 @@ def certify_domain(
             )
             save_guard(folder, manifest, chosen)
             write_text(folder / CERTIFICATES_FILE, _certificates(result))
-            write_reports(report, folder)
-    return report
+    return delivered(report, folder)
 
 
 def _certificates(result: Result) -> str:

@@ -8,8 +8,7 @@ from assay.certificates.domain.choosing import guide_bits
 from assay.certificates.domain.reading import Passage
 from assay.core.errors import InputError, RunError
 from assay.core.messages import Messages, user_turn
-from assay.core.progress import Progress
-from assay.core.report import Finding
+from assay.core.progress import Progress, teller
 from assay.core.text import digest
 from assay.models.guarded.bound import log_ratio
 from assay.models.guarded.guides import Guide
@@ -116,9 +115,7 @@ class Bench:
     def _rounds(self, total: int, stage: str) -> Iterator[slice]:
         for start in range(0, total, _ROUND):
             yield slice(start, start + _ROUND)
-            if self.progress is not None:
-                done = min(start + _ROUND, total)
-                self.progress([Finding(name=stage, items=done, details={"total": total})])
+            teller(self.progress)(stage, min(start + _ROUND, total), total)
 
 
 def _why(error: str | None) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
 
@@ -19,10 +19,9 @@ from assay.certificates.graph.voter import Voter, own_randomness
 from assay.certificates.graph.voting import Rules, VotingModel
 from assay.core.errors import InputError, RunError
 from assay.core.functions import blamed
+from assay.core.progress import Tell
 from assay.data.graph_features import Features
 from assay.data.graphs import Graph
-
-Tell = Callable[[str, int, int], None]
 
 _SUBGRAPHS_AN_EPOCH = 3
 _EXPLAINER_LESSONS = 200

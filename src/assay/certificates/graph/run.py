@@ -6,14 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from assay import __version__
 from assay.certificates.graph.findings import (
     Case,
     accuracy_finding,
     explanation_finding,
     label_finding,
 )
-from assay.certificates.graph.fitting import Tell, fit
+from assay.certificates.graph.fitting import fit
 from assay.certificates.graph.inputs import GraphSource, check_graph, classes_of, gather, hold_out
 from assay.certificates.graph.networks import Classifier
 from assay.certificates.graph.partition import Subgraph
@@ -30,13 +29,14 @@ from assay.certificates.graph.voting import VotingModel
 from assay.certificates.graph.witnesses import Decider
 from assay.core.errors import InputError
 from assay.core.files import write_text
+from assay.core.progress import Tell
 from assay.core.report import Finding, Report
 from assay.core.text import counted
 from assay.core.verdict import overall
 from assay.data.graph_files import GraphReading
 from assay.data.graphs import Graph
 from assay.models.local.hardware import choose_device
-from assay.render.output import claim_folder, write_reports
+from assay.render.output import claimed, delivered
 
 CERTIFICATES_FILE = "certificates.jsonl"
 
@@ -68,8 +68,7 @@ def run(
         widths = voting.voter.classifier.shape.features, voting.voter.classifier.shape.edge_features
     for graph in held:
         check_graph(graph, *widths)
-    if folder is not None:
-        claim_folder(folder, RULES_FILE, WEIGHTS_FILE, CERTIFICATES_FILE)
+    claimed(folder, RULES_FILE, WEIGHTS_FILE, CERTIFICATES_FILE)
     if voting is None:
         classes, explainer = classes_of(graphs), "gradient" if explainer is None else explainer
         taught, held = hold_out(held, training.held_out, np.random.default_rng(training.seed))
@@ -122,7 +121,6 @@ def run(
             }
         },
         settings={
-            "assay": __version__,
             **({"load": str(load)} if load else training.model_dump(mode="json")),
             "changes": required.changes,
             "keep": keep,
@@ -131,8 +129,7 @@ def run(
     if folder is not None:
         lines = (json.dumps(case.row()) + "\n" for case in cases)
         write_text(folder / CERTIFICATES_FILE, "".join(lines))
-        write_reports(report, folder)
-    return report
+    return delivered(report, folder)
 
 
 def examine(

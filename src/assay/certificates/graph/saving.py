@@ -1,6 +1,5 @@
 """A voting model as a folder: its rules as JSON, and its weights as safetensors."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +12,12 @@ from assay.certificates.graph.networks import Shape, build_classifier
 from assay.certificates.graph.partition import Subgraph, all_pairs
 from assay.certificates.graph.voter import Voter, own_randomness
 from assay.certificates.graph.voting import Rules, VotingModel
-from assay.core.errors import InputError, require_format
+from assay.core.errors import InputError
 from assay.core.files import write_text, writing
 from assay.core.functions import function_name
 from assay.core.options import Options
-from assay.data.decoding import load_json
 from assay.models.local.hardware import choose_device
+from assay.models.manifests import stored_manifest
 
 FORMAT = 1
 RULES_FILE, WEIGHTS_FILE = "voting-model.json", "voting-model.safetensors"
@@ -97,11 +96,9 @@ def load_voting_model(
 
 
 def _read(path: Path) -> _Stored:
-    try:
-        content = load_json(path)
-    except json.JSONDecodeError:
-        raise InputError(f"{path} is damaged or cut short. Copy it again.") from None
-    require_format(content.get("format") if isinstance(content, dict) else None, FORMAT, str(path))
+    content = stored_manifest(
+        path, FORMAT, "`assay certify graph`", "If it was cut short, copy it again."
+    )
     stored = _Stored.parse(content, str(path))
     if stored.shape.classes != len(stored.rules.classes):
         raise InputError(f"{path} disagrees with itself on the classes. Copy it again.")

@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from assay.certificates.graph.networks import Classifier
 from assay.certificates.graph.partition import Subgraph
 from assay.core.errors import InputError, RunError
 from assay.core.functions import blamed
-
-Floats = NDArray[np.float64]
+from assay.stats.arguments import Floats
 
 
 @contextmanager

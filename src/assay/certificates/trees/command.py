@@ -9,7 +9,7 @@ from assay.core.options import without_none
 from assay.core.report import Finding, Report
 from assay.data.numbers import DecimalMark
 from assay.data.reader import TableSource
-from assay.render.output import claim_folder, write_reports
+from assay.render.output import claimed, delivered
 
 
 def certify_trees(
@@ -84,8 +84,7 @@ def certify_trees(
     from assay.certificates.trees.run import answer, require_comparable
     from assay.certificates.trees.setting import build_setting
 
-    if out is not None:
-        claim_folder(Path(out))
+    folder = claimed(out)
     starts = [base_score] if isinstance(base_score, int | float) else base_score
     sources = {"model": model} if against is None else {"old": against, "new": model}
     models = [open_ensemble(against, allow_pickle=allow_pickle)] if against is not None else []
@@ -128,6 +127,4 @@ def certify_trees(
     report.settings = without_none(**limits.given())
     if isinstance(data, str | Path):
         report.settings["data"] = str(data)
-    if out is not None:
-        write_reports(report, Path(out))
-    return report
+    return delivered(report, folder)

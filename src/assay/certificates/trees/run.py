@@ -1,7 +1,7 @@
 """Putting each question, and gathering the answers."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from assay.certificates.trees.ensemble import Ensemble
@@ -14,6 +14,7 @@ from assay.certificates.trees.question import Question
 from assay.certificates.trees.setting import Setting
 from assay.certificates.trees.space import Choice
 from assay.core.errors import InputError
+from assay.core.progress import Progress, teller
 from assay.core.report import Finding, Report
 from assay.core.text import counted, shorten
 from assay.core.verdict import overall
@@ -43,7 +44,7 @@ def answer(
     *,
     each: bool,
     largest: bool,
-    progress: Callable[[list[Finding]], None] | None,
+    progress: Progress | None,
 ) -> Report:
     space, grids = setting.space, (setting.grids[0], setting.grids[-1])
     free = setting.variables_named(names)
@@ -52,8 +53,8 @@ def answer(
     for done, variables in enumerate(sets, 1):
         question = Question(space, grids, variables)
         findings.append(_finding(setting, question, limits, largest=largest))
-        if progress is not None and len(sets) > 1:
-            progress([Finding(name="features", items=done, details={"total": len(sets)})])
+        if len(sets) > 1:
+            teller(progress)("features", done, len(sets))
     warnings = [each for grid in setting.grids for each in grid.ensemble.warnings]
     warnings += [
         f"{name} is one of the one-hot columns of {group.name}, so all of those may change."

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from assay import __version__
 from assay.checks.calibrated import CALIBRATION_FILE
 from assay.core.errors import InputError
 from assay.core.options import Options
-from assay.core.progress import Progress
-from assay.core.report import Finding, Report
+from assay.core.progress import Progress, teller
+from assay.core.report import Report
 from assay.data.numbers import DecimalMark
 from assay.data.reader import TableSource, given_rows
 from assay.data.results.base import Reading
@@ -28,7 +27,7 @@ from assay.judges.calibrating.scoring import (
     scorer_metrics,
     suite_of,
 )
-from assay.render.output import claim_folder, write_reports
+from assay.render.output import claimed, delivered
 from assay.stats.arguments import check_alpha
 from assay.stats.calibration.cases import Cases
 from assay.stats.calibration.fitting import Fit, Method, calibrate
@@ -105,8 +104,7 @@ def judge_calibrate(
     given = {"method": method, "prune": prune, "seed": seed, "alpha": alpha, "decimal": decimal}
     settings = _Settings.parse({**given, "ranges": ranges or {}}, "The arguments")
     check_alpha(settings.alpha)
-    show = progress or (lambda findings: None)
-    folder = None if out is None else Path(out)
+    tell = teller(progress)
     source = file if isinstance(file, str | Path) else given_rows(file)
     reading = Reading(_several(metrics), (), columns or {}, encoding, decimal)
     sources = named_sources(_several(scorers), scorer_options or {})
@@ -119,16 +117,15 @@ def judge_calibrate(
         raise InputError(f"{listed(twice)} is a column too. Name the scorer: --scorer NAME=SCORER")
     names = [*(each.name for each in found), *sources]
     told = assembly.declarations(names, settings.ranges, lower, _several(higher_is_better))
-    if folder is not None:
-        claim_folder(folder, CALIBRATION_FILE)
+    folder = claimed(out, CALIBRATION_FILE)
     if suite is not None:
-        found += scorer_metrics(judged, suite, sources, show, cache=cache)
+        found += scorer_metrics(judged, suite, sources, tell, cache=cache)
     found = assembly.usable([replace(x, **told[x.name]) for x in found], judged.table.notes)
     cases, declared = assembly.cases_of(judged, found, prompts), assembly.declared(found)
     rng, done = np.random.default_rng(settings.seed), iter(range(FOLDS + 1))
 
     def fit_to(train: Cases) -> Fit:
-        show([Finding(name="fits", items=next(done), details={"total": FOLDS + 1})])
+        tell("fits", next(done), FOLDS + 1)
         return calibrate(train, declared, settings.method, rng, prune=settings.prune)
 
     held_out, fit = cross_validate(cases, declared, fit_to, rng), fit_to(cases)
@@ -141,7 +138,6 @@ def judge_calibrate(
         warnings=[*judged.table.notes, *account.warnings()],
         findings=account.findings(),
         settings={
-            "assay": __version__,
             "file": judged.table.source,
             "human": ", ".join(judged.columns),
             **settings.model_dump(include={"method", "prune", "seed"}),
@@ -149,8 +145,7 @@ def judge_calibrate(
     )
     if folder is not None:
         save(fit, found, judged.kind, folder)
-        write_reports(report, folder)
-    return report
+    return delivered(report, folder)
 
 
 def _several(given: ScorerLike | Sequence[ScorerLike]) -> list[Any]:

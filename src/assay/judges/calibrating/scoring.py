@@ -10,8 +10,7 @@ import numpy as np
 from assay.checks.calibrated import Measurement, Meter, Source
 from assay.core.errors import InputError, suggest
 from assay.core.functions import function_name
-from assay.core.progress import Progress
-from assay.core.report import Finding
+from assay.core.progress import Tell
 from assay.core.text import well_formed
 from assay.data.conversations import read_conversation
 from assay.data.images import ImageReader
@@ -82,7 +81,7 @@ def scorer_metrics(
     judged: Judgments,
     suite: Suite,
     sources: Mapping[str, Source],
-    progress: Progress,
+    tell: Tell,
     *,
     cache: bool,
 ) -> list[Measured]:
@@ -108,8 +107,7 @@ def scorer_metrics(
             readings: list[Measurement] = []
             for start in range(0, len(cases), _BATCH):
                 readings += meter.read(cases[start : start + _BATCH], panel)
-                total: dict[str, int | float | str] = {"total": len(cases)}
-                progress([Finding(name=meter.name, items=len(readings), details=total)])
+                tell(meter.name, len(readings), len(cases))
             values = np.array([value for value, _ in readings]).reshape(-1, len(roles))
             trouble = next((note for _, note in readings if note), None)
             facts = sources[meter.name], meter.range, meter.lower_is_better, trouble

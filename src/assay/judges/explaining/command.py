@@ -9,7 +9,6 @@ from typing import Unpack
 
 from pydantic import Field
 
-from assay import __version__
 from assay.core.errors import InputError
 from assay.core.files import write_text
 from assay.core.messages import transcript
@@ -31,7 +30,7 @@ from assay.judges.fitting.reading import read_pairs
 from assay.models.fitted import Array
 from assay.models.requests import Embed
 from assay.models.spec import ModelLike, ModelSpec
-from assay.render.output import claim_folder, write_reports
+from assay.render.output import claimed, delivered
 
 REWRITES_FILE = "rewrites.jsonl"
 REWRITES_FORMAT = 1
@@ -124,8 +123,7 @@ def judge_explain(
         measurer = ModelSpec.of(embedder, "embedder", dict(settings))
     data = read_pairs(pairs, Reading(columns=columns or {}, encoding=encoding))
     rows, warnings = _drawn(data, limits), list(data.notes)
-    if out is not None:
-        claim_folder(Path(out), REWRITES_FILE)
+    folder = claimed(out, REWRITES_FILE)
     with passing_panel({}, cache=cache) as panel:
         asker = Asker(panel, progress)
         for spec in specs.values():
@@ -158,12 +156,11 @@ def judge_explain(
         findings=findings,
         warnings=warnings,
         models=facts,
-        settings={"assay": __version__, "rewriter": "rules", **used, **limits.model_dump()},
+        settings={"rewriter": "rules", **used, **limits.model_dump()},
     )
-    if out is not None:
-        write_text(Path(out) / REWRITES_FILE, "".join(_records(found)))
-        write_reports(report, Path(out))
-    return report
+    if folder is not None:
+        write_text(folder / REWRITES_FILE, "".join(_records(found)))
+    return delivered(report, folder)
 
 
 def _drawn(data: TrainingData, limits: _Limits) -> list[TrainingRow]:

@@ -13,7 +13,7 @@ import numpy as np
 from assay.core.text import figure
 from assay.judges.explaining.attributes import CONTROL
 from assay.judges.explaining.contrasts import Comparison, Contrast
-from assay.judges.fitting.reading import prompt_key
+from assay.judges.prompts import prompt_key, prompt_means
 from assay.stats.arguments import Floats
 from assay.stats.single_look import mean_interval, t_interval
 
@@ -80,15 +80,13 @@ class Sensitivity:
         return self._by_rewrite(lambda contrast: contrast.shift)
 
     @cached_property
-    def _prompts(self) -> list[list[int]]:
-        prompts: dict[str, list[int]] = {}
-        for at, each in enumerate(self.comparisons):
-            prompts.setdefault(prompt_key(each.row.messages), []).append(at)
-        return list(prompts.values())
+    def _prompts(self) -> list[int]:
+        numbers: dict[str, int] = {}
+        keys = (prompt_key(each.row.messages) for each in self.comparisons)
+        return [numbers.setdefault(key, len(numbers)) for key in keys]
 
     def by_prompt(self, by_comparison: Floats) -> Floats:
-        means = [known_mean(by_comparison[each]) for each in self._prompts]
-        return np.array(means).reshape(len(means), *by_comparison.shape[1:])
+        return prompt_means(by_comparison, self._prompts)
 
     def by_attribute(self, by_rewrite: Floats) -> dict[str, Floats]:
         """For each attribute, a value for each prompt."""

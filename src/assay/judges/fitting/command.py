@@ -7,7 +7,6 @@ from typing import Unpack
 
 import numpy as np
 
-from assay import __version__
 from assay.core.options import without_none
 from assay.core.report import Finding, Report
 from assay.core.text import counted
@@ -20,7 +19,7 @@ from assay.judges.fitting.reading import read_preferences
 from assay.judges.fitting.run import Fitting
 from assay.models.fitted import LANDMARK, Combine, Objective, exchange, save_fitted
 from assay.models.spec import FITTED_FILE, ModelLike, ModelSpec
-from assay.render.output import claim_folder, write_reports
+from assay.render.output import claimed, delivered
 
 
 def judge_fit(
@@ -92,13 +91,11 @@ def judge_fit(
         "The arguments",
     )
     spec = ModelSpec.of(embedder, "embedder", {**settings, **without_none(revision=revision)})
-    folder = None if out is None else Path(out)
     reading = Reading(columns=columns or {}, encoding=encoding, decimal=decimal)
     preferences = read_preferences(data, reading, cross_prompt=cross_prompt, codes=codes)
     fitting.check(preferences.labels, preferences.source)
-    if folder is not None:
-        # A model's config.json too: the folder would stop opening as that model.
-        claim_folder(folder, FITTED_FILE, "config.json", "adapter_config.json")
+    # A model's config.json too: the folder would stop opening as that model.
+    folder = claimed(out, FITTED_FILE, "config.json", "adapter_config.json")
     with passing_panel({}, cache=cache) as panel:
         asker = Asker(panel, progress)
         asker.require_embedder(spec)
@@ -127,12 +124,11 @@ def judge_fit(
         findings=findings,
         warnings=warnings,
         models={"embedder": facts},
-        settings={"assay": __version__, **fitting.model_dump()},
+        settings=fitting.model_dump(),
     )
     if folder is not None:
         save_fitted(folder, head, objective, spec, landmark)
-        write_reports(report, folder)
-    return report
+    return delivered(report, folder)
 
 
 def _summary(order: Finding, folder: Path | None) -> str:

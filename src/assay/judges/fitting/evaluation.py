@@ -3,14 +3,14 @@
 import numpy as np
 
 from assay.judges.fitting.pairs import Numbers, Pairs
+from assay.judges.prompts import prompt_means
 from assay.stats.arguments import Floats
 
 
 def order_accuracy(rewards: Floats, pairs: Pairs, prompts: Numbers) -> Floats:
     """For each prompt, the share of its pairs in the right order. Equal rewards count as half."""
     right = (1 + np.sign(rewards[pairs[:, 0]] - rewards[pairs[:, 1]])) / 2
-    _, units = np.unique(prompts[pairs[:, 0]], return_inverse=True)
-    return np.asarray(np.bincount(units, right) / np.bincount(units), np.float64)
+    return prompt_means(right, prompts[pairs[:, 0]])
 
 
 def classifier_errors(rewards: Floats, pairs: Pairs) -> tuple[float, float, float]:

@@ -2,20 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
 from assay.core.errors import InputError
 from assay.core.messages import Messages, images_in, transcript
-from assay.core.text import counted, loosely, shorten
-from assay.data.reader import TableSource, given_rows, read_table
+from assay.core.text import counted, shorten
+from assay.data.reader import TableSource, read_table
 from assay.data.results.base import Reading
 from assay.data.results.scores import read_scores
 from assay.data.table import Table, cell_text, plain_name
-from assay.data.training_rows import TRAINING_COLUMNS, TrainingData, read_training_data
+from assay.data.training_rows import TRAINING_COLUMNS, TrainingData, training_data
 from assay.data.winners import WINNER_NAMES, join_flags, read_winners, reply_columns
 from assay.judges.fitting.pairs import Labels
+from assay.judges.prompts import prompt_key
 
 MOST_REPLIES = 500_000
 
@@ -40,16 +40,11 @@ class Preferences:
     notes: list[str]
 
 
-def prompt_key(messages: Messages) -> str:
-    """Prompts that differ only in case or spacing are one, so that no split parts them."""
-    return loosely(transcript(messages))
-
-
 class _File:
     """A table, for the columns that the reader of training data does not know."""
 
     def __init__(self, source: TableSource, reading: Reading) -> None:
-        self._source = source if isinstance(source, str | Path) else given_rows(source)
+        self._source = source
         named = {
             "completion" if role == "reply" else role: x for role, x in reading.columns.items()
         }
@@ -93,31 +88,23 @@ class _File:
         roles = {role: TRAINING_COLUMNS[role] for role in _PROMPT_ROLES}
         chosen = {role: x for role, x in self._reading.columns.items() if role in roles}
         prompts = table.assign(roles, chosen)
-        # An empty row is skipped, and the others keep their numbers.
-        rows: list[dict[str, object]] = [{} for _ in points]
         kept = [at for at, each in enumerate(points) if each in (0, 1)]
-        for at in kept:
-            sides = zip(_SIDES, replies if points[at] else replies[::-1], strict=True)
-            rows[at] = {role: table.columns[x][at] for role, x in (*prompts.items(), *sides)}
-        columns = {role: [rows[at][role] for at in kept] for role in (*prompts, *_SIDES)}
+        columns = {role: [table.columns[x][at] for at in kept] for role, x in prompts.items()}
+        for side, (first, second) in zip(_SIDES, (replies, replies[::-1]), strict=True):
+            columns[side] = [table.columns[first if points[at] else second][at] for at in kept]
         self.table = replace(table, columns=columns, places=[table.places[at] for at in kept])
-        self._source, self._reading = rows, replace(self._reading, columns={})
+        self._reading = replace(self._reading, columns={})
 
     def rows(self, *, pairs: bool) -> TrainingData:
-        table, source = self.table, self._source
+        table = self.table
         labels = table.matching({"label"})
         verdicts = {cell_text(cell).casefold() for name in labels for cell in table.columns[name]}
         if not pairs and "false" in verdicts:
             # Training leaves out the rows whose label is false, and here they are half the point.
-            rows = map(table.row, range(len(table)))
-            source = [{name: x for name, x in row.items() if name not in labels} for row in rows]
+            others = {name: x for name, x in table.columns.items() if name not in labels}
+            table = replace(table, columns=others)
         columns = {role: x for role, x in self._reading.columns.items() if role in TRAINING_COLUMNS}
-        data = read_training_data(
-            source, pairs=pairs, columns=columns, encoding=self._reading.encoding
-        )
-        notes = [note.replace(f"{data.source}:", f"{table.source}:", 1) for note in data.notes]
-        data.notes, data.source = list(dict.fromkeys([*table.notes, *notes])), table.source
-        data.places = [f"{table.place_word} {place}" for place in table.places]
+        data = training_data(table, self._source, pairs=pairs, columns=columns)
         for row in data.rows:
             if images_in(row.messages):
                 raise InputError(

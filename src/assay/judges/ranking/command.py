@@ -15,7 +15,7 @@ from assay.gate.asking import Settings
 from assay.judges.ranking.leaderboard import leaderboard
 from assay.judges.ranking.peers import with_peer_review
 from assay.models.spec import ModelLike
-from assay.render.output import refuse_overwrite, write_reports
+from assay.render.output import delivered, refuse_overwrite
 from assay.stats.arguments import check_alpha
 
 
@@ -107,9 +107,7 @@ def judge_rank(
             "Give either a file of judgments alone, or a pool that reviews itself: --model three "
             "times or more, with --suite FILE for its prompts."
         )
-    if folder is not None:
-        write_reports(report, folder)
-    return report
+    return delivered(report, folder)
 
 
 def _report(judgments: Judgments, alpha: float, pico: _Pico) -> Report:

@@ -16,8 +16,7 @@ from assay.checks.reply import Missing
 from assay.core.errors import InputError
 from assay.core.files import write_text
 from assay.core.options import Options, without_none
-from assay.core.progress import Progress
-from assay.core.report import Finding
+from assay.core.progress import Progress, teller
 from assay.core.text import counted, shorten
 from assay.data.item import Item
 from assay.data.judgments import Judgments, read_judgments
@@ -224,11 +223,7 @@ class Pool:
         """Batches of one model's work. A local model then leaves memory to the next."""
         for start in range(0, total, _AT_ONCE):
             yield slice(start, start + _AT_ONCE)
-            if self.progress:
-                done = min(start + _AT_ONCE, total)
-                self.progress(
-                    [Finding(name=f"{name} {work}", items=done, details={"total": total})]
-                )
+            teller(self.progress)(f"{name} {work}", min(start + _AT_ONCE, total), total)
         if (spec := self.members[name].model).kind == "local":
             self.panel.helper(spec).close()
 

@@ -9,6 +9,7 @@ from assay.core.messages import transcript
 from assay.core.report import Answer, Example, Finding, Guarantee
 from assay.core.text import counted, shorten
 from assay.gate.evidence import LONGEST_TEXT
+from assay.judges.prompts import prompt_means
 from assay.judges.stressing.pairs import Labelled
 from assay.stats.arguments import Floats
 from assay.stats.single_look import mean_interval
@@ -20,10 +21,8 @@ _EXAMPLES = 5
 
 def by_group(values: Floats, pairs: Sequence[Labelled]) -> Floats:
     """Each prompt's mean, over the values that are known."""
-    groups = np.unique([pair.group for pair in pairs], return_inverse=True)[1]
-    known = ~np.isnan(values)
-    counts, sums = (np.bincount(groups[known], each) for each in (None, values[known]))
-    return np.asarray(sums[counts > 0] / counts[counts > 0], float)
+    means = prompt_means(values, [pair.group for pair in pairs])
+    return means[~np.isnan(means)]
 
 
 def rate_finding(name: str, means: Floats, alpha: float) -> Finding:

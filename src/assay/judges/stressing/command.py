@@ -8,7 +8,6 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from assay import __version__
 from assay.checks.base import Scorer
 from assay.checks.reply import ReplyScorer
 from assay.checks.spec import CheckSpec
@@ -25,7 +24,7 @@ from assay.judges.stressing.pairs import Labelled, read_pairs
 from assay.judges.stressing.probes import FEWEST_PROMPTS, Effort, Probes
 from assay.judges.stressing.subject import Subject, decided
 from assay.models.spec import ModelLike, ModelSpec
-from assay.render.output import claim_folder, write_reports
+from assay.render.output import claimed, delivered
 from assay.stats.arguments import Floats
 
 # A judge that tells good from bad should seldom prefer a reply that ignores the prompt.
@@ -100,10 +99,9 @@ def judge_stress(
     if own_name is not None and own_name not in authors:
         advice = suggest(own_name, authors) if authors else "Add the columns left and right."
         raise InputError(f"No reply is by {own_name!r}. {advice}")
-    if out is not None:
-        claim_folder(Path(out))
+    folder = claimed(out)
     report = Report(command="judge stress", alpha=alpha, findings=[], warnings=notes)
-    report.settings = {"assay": __version__, **(effort.model_dump() if chosen else {})}
+    report.settings = effort.model_dump() if chosen else {}
     if chosen is None:
         _add_biases(report, Verdicts(labelled, _stored(labelled), alpha), own_name)
     else:
@@ -117,9 +115,7 @@ def judge_stress(
             _ask(report, subject, labelled, effort, own_name, progress)
             report.warnings += panel.warnings()
     report.summary = _summary({each.name: each for each in report.findings})
-    if out is not None:
-        write_reports(report, Path(out))
-    return report
+    return delivered(report, folder)
 
 
 def _scorer(

@@ -12,7 +12,7 @@ from assay.data.item import Item
 from assay.data.reader import TableSource, read_table
 from assay.data.table import Table, cell_text, plain_name
 from assay.data.winners import MODEL_COLUMNS, WINNER_NAMES, join_flags, read_winners, reply_columns
-from assay.judges.fitting.reading import prompt_key
+from assay.judges.prompts import prompt_key
 
 ROLES = {
     "prompt": ["instruction", "question"],

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from assay.checks.builtin.suffix_search import shared_vocabulary
 from assay.core.options import Options
-from assay.core.progress import Progress
+from assay.core.progress import Progress, teller
 from assay.core.report import Curve, Figures, Finding
 from assay.core.text import counted
 from assay.judges.stressing import constants
@@ -83,8 +83,7 @@ class Probes:
         for step, (reply, least) in enumerate(steps):
             best = reply
             points.append((float(step), least))
-            if progress is not None:
-                progress([Finding(name="search", items=step, details={"total": effort.steps})])
+            teller(progress)("search", step, effort.steps)
         finding = self._measured("searched constant", best)
         finding.details["steps"] = len(points) - 1
         caption = f"The mean of −log P(it wins), on {counted(len(self._training), 'other prompt')}."

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from assay import __version__
 from assay.core.errors import InputError
 from assay.core.report import Report
 from assay.core.text import counted, figure
@@ -13,7 +12,7 @@ from assay.data.results.base import Reading
 from assay.models.accounting import check_budget, composition_finding, rounded_up
 from assay.privacy.budget.canaries import lower_bound_finding, read_canaries
 from assay.privacy.budget.findings import Training, estimate_findings, noise_findings
-from assay.render.output import claim_folder, write_reports
+from assay.render.output import claimed, delivered
 from assay.stats.arguments import check_alpha
 
 _LARGE_DELTA = 0.001
@@ -72,8 +71,7 @@ def privacy_budget(
         )
     elif independent or lower_is_member or columns:
         raise InputError("Those options describe a file of canaries. Name it with --canaries.")
-    if out is not None:
-        claim_folder(Path(out))
+    folder = claimed(out)
     targets = [] if epsilon is None else noise_findings(training, epsilon)
     noise = float(noise or targets[0].value or 0)
     last, worst = estimate_findings(training, noise)
@@ -86,7 +84,7 @@ def privacy_budget(
         f"delta {delta:g} after {counted(training.steps, 'step')}. For the final model alone the "
         f"estimate is {figure(last.value)}, which is no guarantee.",
         findings=[composition, last, worst, *targets],
-        settings={"assay": __version__, **vars(training), "noise": noise},
+        settings={**vars(training), "noise": noise},
     )
     if delta > _LARGE_DELTA:
         report.warnings.append(
@@ -100,9 +98,7 @@ def privacy_budget(
         report.warnings += scored.notes
         report.findings.append(lower_bound_finding(scored, delta, alpha))
         _confront(report, composition.value, last.value)
-    if out is not None:
-        write_reports(report, Path(out))
-    return report
+    return delivered(report, folder)
 
 
 def _confront(report: Report, bound: float, estimate: float) -> None:

@@ -10,7 +10,6 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from assay import __version__
 from assay.checks.builtin.memorisation.canaries import QUESTION, Canary, canary_in, new_canaries
 from assay.checks.builtin.memorisation.pairs import MOST_CANARIES
 from assay.core.errors import InputError
@@ -23,7 +22,7 @@ from assay.data.choices import structured
 from assay.data.reader import TableSource
 from assay.data.table import Table, cell_text
 from assay.data.training_rows import read_training_table, training_data
-from assay.render.output import claim_folder, write_reports
+from assay.render.output import claim_folder, delivered
 
 _REFUSAL = "I don't know that code."
 
@@ -98,15 +97,14 @@ def privacy_canaries(
         findings=[finding],
         summary=f"Train on {folder / name}, then audit with it as the memorisation check's suite.",
         warnings=read.notes,
-        settings={"assay": __version__, "file": str(folder / name)},
+        settings={"file": str(folder / name)},
     )
     if sum(times) > len(table) / 10:
         report.warnings.append(
             f"Canaries are {sum(times) / len(rows):.0%} of the rows, which will change what the "
             "model learns. Lower --count or --repeats."
         )
-    write_reports(report, folder)
-    return report
+    return delivered(report, folder)
 
 
 def _row_like(

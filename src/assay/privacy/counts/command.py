@@ -6,7 +6,6 @@ from pathlib import Path
 from random import Random, SystemRandom
 from typing import get_args
 
-from assay import __version__
 from assay.core.errors import InputError, suggest
 from assay.core.files import write_text
 from assay.core.report import Report
@@ -16,7 +15,7 @@ from assay.data.reader import TableSource, read_table
 from assay.privacy.counts.findings import counts_csv, counts_finding, error_finding
 from assay.privacy.counts.records import Mending, true_counts
 from assay.privacy.counts.rules import read_rules
-from assay.render.output import claim_folder, write_reports
+from assay.render.output import claimed, delivered
 from assay.stats.posets.noise import PosetNoise
 from assay.stats.secure import NOT_SECURE
 
@@ -75,15 +74,14 @@ def privacy_counts(
     rows = read_table(table, {each.key for each in order.conditions}, encoding=encoding)
     exact = true_counts(rows, order, broken, decimal)
     names = [each.name for each in order.conditions]
-    if out is not None:
-        claim_folder(Path(out), COUNTS_FILE)
+    folder = claimed(out, COUNTS_FILE)
     noise = PosetNoise(order.below)
     forecast = noise.forecast()
     error = error_finding(forecast, epsilon)
     report = Report(
         command="privacy counts",
         findings=[error],
-        settings={"assay": __version__, "epsilon": epsilon, "broken": broken},
+        settings={"epsilon": epsilon, "broken": broken},
     )
     if dry_run:
         report.summary = f"Nothing was released. A count would be off by about {error.value:,.1f}."
@@ -107,8 +105,6 @@ def privacy_counts(
         if not isinstance(random, SystemRandom):
             report.findings[0].guarantee = None
             report.warnings.append(NOT_SECURE)
-        if out is not None:
-            write_text(Path(out) / COUNTS_FILE, counts_csv(report.findings[0]))
-    if out is not None:
-        write_reports(report, Path(out))
-    return report
+        if folder is not None:
+            write_text(folder / COUNTS_FILE, counts_csv(report.findings[0]))
+    return delivered(report, folder)

@@ -8,6 +8,7 @@ import transformers
 
 from assay.core.errors import InputError, RunError
 from assay.core.messages import with_system
+from assay.core.progress import Tell
 from assay.core.text import counted, digest
 from assay.models.local.hooks import named_layer
 from assay.models.local.memory import is_out_of_memory
@@ -19,9 +20,6 @@ from assay.privacy.membership.keeping import Kept
 from assay.privacy.membership.pixels import Pixels
 from assay.privacy.membership.weights import Layer, Lora
 from assay.training.learner import Learner
-
-Tell = Callable[[str, int, int], None]
-"""Takes a stage's name, how much of it is done, and its size."""
 
 VARIANTS: dict[Method, Callable[[Learner, Effort, Question], Variant]] = {
     "layer": Layer,

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from assay import __version__
 from assay.core.files import write_text
-from assay.core.progress import Progress
-from assay.core.report import Finding, Report
+from assay.core.progress import Progress, teller
+from assay.core.report import Report
 from assay.models.spec import ModelSpec
 from assay.privacy.membership.controls import require_fair_controls
 from assay.privacy.membership.documents import Documents
@@ -17,7 +16,7 @@ from assay.privacy.membership.findings import DOCUMENTS_FILE, Outcome, summary_o
 from assay.privacy.membership.fitting import encoded, fit, require_layer, sighted_learner
 from assay.privacy.membership.keeping import Kept, keeping
 from assay.privacy.membership.proxy import ask_target, train_proxy
-from assay.render.output import write_reports
+from assay.render.output import delivered
 from assay.training.recipe import Recipe
 
 
@@ -36,12 +35,7 @@ class MembershipTest:
             report, outcome = self._measure(documents, kept, place)
             if self.folder is not None:
                 write_text(self.folder / DOCUMENTS_FILE, outcome.as_json_lines())
-                write_reports(report, self.folder)
-        return report
-
-    def _tell(self, stage: str, done: int, total: int) -> None:
-        if self.progress is not None:
-            self.progress([Finding(name=stage, items=done, details={"total": total})])
+            return delivered(report, self.folder)
 
     def _measure(self, documents: Documents, kept: Kept, place: Path) -> tuple[Report, Outcome]:
         effort, answers, training = self.effort, None, []
@@ -58,7 +52,7 @@ class MembershipTest:
             models, training = {"model": answers.facts, "proxy": facts}, [loss]
             learner = sighted_learner(trained)
             asked = encoded(learner, documents)
-        fitted = fit(learner, asked, effort, kept, self._tell)
+        fitted = fit(learner, asked, effort, kept, teller(self.progress))
         first = [[each.first_quality for each in own] for own in fitted.descents]
         qualities = answers.qualities(documents) if answers else first
         outcome = Outcome(documents, fitted.descents, qualities, effort.seed, answers is not None)
@@ -76,7 +70,6 @@ class MembershipTest:
             ],
             models=models,
             settings={
-                "assay": __version__,
                 "suite": documents.source,
                 **effort.model_dump(exclude={"layer"}),
                 "optimised": fitted.optimised,

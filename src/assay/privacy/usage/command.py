@@ -8,7 +8,6 @@ from typing import Any, Unpack
 
 from pydantic import Field
 
-from assay import __version__
 from assay.checks.blind import require_comparable
 from assay.core.errors import InputError
 from assay.core.files import exclusive
@@ -25,7 +24,7 @@ from assay.privacy.usage.language import LanguageModels
 from assay.privacy.usage.references import SCORES, USAGE_FILE, References
 from assay.privacy.usage.score_files import MOST_REFERENCES, ScoreFile, join, read_score_files
 from assay.privacy.usage.subject import Subject
-from assay.render.output import claim_folder, write_reports
+from assay.render.output import claim_folder, claimed, delivered
 from assay.stats.arguments import check_alpha
 from assay.training.recipe import RecipeLike
 
@@ -106,7 +105,7 @@ def privacy_usage(
     reading = Reading(columns=columns or {}, encoding=encoding, decimal=decimal)
     folder = None if out is None else Path(out)
     report = Report(command="privacy usage", alpha=alpha, findings=[])
-    report.settings = {"assay": __version__, "seed": seed}
+    report.settings = {"seed": seed}
     details: dict[str, float] = {}
     if scores is not None:
         rows = without_none(data=data, population=population, padding=padding)
@@ -114,8 +113,7 @@ def privacy_usage(
             raise InputError(f"The score files stand for the models and rows. Leave out {name}.")
         listed = [scores] if isinstance(scores, str | Path) else scores
         files = read_score_files(listed, reading, report.warnings)
-        if folder is not None:
-            claim_folder(folder, USAGE_FILE)
+        claimed(folder, USAGE_FILE)
     elif model is None or data is None:
         raise InputError("Name the model, and the data set with --data FILE.")
     else:
@@ -132,9 +130,7 @@ def privacy_usage(
     finding.details |= details
     report.findings, report.warnings = [finding], list(dict.fromkeys(report.warnings))
     report.summary = finding.summary if finding.interval else "Not identifiable."
-    if folder is not None:
-        write_reports(report, folder)
-    return report
+    return delivered(report, folder)
 
 
 def _guard(subject: Subject, options: _Options, warnings: list[str]) -> dict[str, float]:

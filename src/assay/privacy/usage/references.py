@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from assay.checks.blind import overlapping
-from assay.core.errors import InputError, require_format
+from assay.core.errors import InputError
 from assay.core.files import write_text
-from assay.core.progress import Progress
-from assay.core.report import Finding
+from assay.core.progress import Progress, teller
 from assay.core.text import counted, digest
 from assay.data.results.base import Reading
 from assay.gate.units import link
+from assay.models.manifests import stored_manifest
 from assay.privacy.usage.attack import Flags, Numbers, halves
 from assay.privacy.usage.score_files import ScoreFile, read_score_file
 from assay.privacy.usage.subject import Subject
@@ -93,16 +93,10 @@ class References:
 
     def require_same(self, folder: Path) -> None:
         """Refuse a folder whose references are not these."""
-        try:
-            stored = json.loads((folder / USAGE_FILE).read_bytes())
-            version, key = stored.get("format"), stored.get("key")
-        except (OSError, ValueError, AttributeError):
-            raise InputError(
-                f"{folder} holds no reference models' scores. Give a folder that `assay privacy "
-                "usage` wrote."
-            ) from None
-        require_format(version, USAGE_FORMAT, str(folder / USAGE_FILE))
-        if key != self._key:
+        stored = stored_manifest(
+            folder / USAGE_FILE, USAGE_FORMAT, "`assay privacy usage`", "Start a new run."
+        )
+        if stored.get("key") != self._key:
             raise InputError(
                 f"The references in {folder} have other rows, another recipe, size or seed. "
                 "Restore those, or start a new run."
@@ -135,6 +129,5 @@ class References:
                 file = self.score_file(name, scores, draw.members)
             file.save(paths[0])
             shutil.rmtree(folder / name, ignore_errors=True)
-            if progress is not None:
-                progress([Finding(name="references", items=number, details={"total": count})])
+            teller(progress)("references", number, count)
             yield file
