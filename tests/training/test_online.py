@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 from collections import Counter
 from pathlib import Path
@@ -16,7 +17,9 @@ from scipy.stats import chisquare
 import assay
 from assay.core.messages import user_turn
 from assay.models.requests import Generate
+from assay.models.spec import ModelSpec
 from assay.training import losses
+from assay.training.learner import Learner
 from assay.training.online.dpo import OnlineDpo
 from assay.training.online.generators import Generators
 from assay.training.sampling import Sampler
@@ -51,6 +54,35 @@ def recipe(toy):
 
 def online(report):
     return next(each for each in report.findings if each.name == "online")
+
+
+def test_a_huge_reward_is_not_blamed_on_the_model(recipe):
+    huge = recipe("rloo", steps=1, reward=lambda prompt, reply: -1e30 * (1 + len(reply)))
+    with pytest.raises(assay.RunError, match=r"A reward of -.* is too large"):
+        assay.train(huge, out="m")
+
+
+def test_a_checkpoints_sampling_defaults_are_saved_and_not_used(toy):
+    shutil.copytree(toy, "eager")
+    shipped = {"eos_token_id": [1, 3], "suppress_tokens": list(range(11)), "num_beams": 2}
+    Path("eager/generation_config.json").write_text(json.dumps(shipped))
+    learner = Learner(ModelSpec(model="eager", engine="plain"))
+    learner.load()
+    samples = Sampler(learner).samples([Generate(user_turn("b"), 8, 1.0, x) for x in range(16)])
+    assert {each.tokens[-1] for each in samples if each.ended} == {1, 3}
+
+    data = rows_file(Path("rows.jsonl"), [{"prompt": "b", "completion": "c d"}])
+    probes = {"name": "probes", "kinds": ["repetition"], "looks": 1}
+    settings = {"model": "eager", "data": data, "adapter": "full", "callbacks": [probes]}
+    assay.train(settings, out="m")
+    assert json.loads(Path("m/generation_config.json").read_text()).items() >= shipped.items()
+
+
+@pytest.mark.parametrize("callback", ["trajectory", {"name": "select", "target": "t.jsonl"}])
+def test_an_unsuited_callback_is_refused_before_weights_load(toy, monkeypatch, callback):
+    data = rows_file(Path("rows.jsonl"), [{"prompt": "b", "completion": "c d"}])
+    settings = {"model": toy, "data": data, "gradient_checkpointing": True, "callbacks": [callback]}
+    refused_unloaded(monkeypatch, settings, "gradient_checkpointing")
 
 
 def test_guided_samplers_converge_quadratically_and_the_uniform_one_linearly():

@@ -123,6 +123,7 @@ def test_a_stopped_run_takes_only_its_remaining_steps(recipe):
         ({"kind": "private-contrastve"}, "Did you mean 'private-contrastive'"),
         ({"epochs": 3}, "unknown setting 'epochs'"),
         ({"epsilon": None}, "epsilon"),
+        ({"adapter": {"name": "salora", "safety": "s.jsonl"}}, "for language models"),
         ({"delta": 2}, "delta"),
         ({"public_pairs": "pairs.jsonl"}, "also among the private"),
         ({"columns": {"anchor": "answer"}}, "needs the columns"),

@@ -1,6 +1,6 @@
 """A stored audit that failed: its models, its changed answers, and the items it has not used."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -41,6 +41,15 @@ class Failure:
     @property
     def name(self) -> str:
         return self.plan.name
+
+
+def pinned(spec: ModelSpec, facts: Mapping[str, Any]) -> ModelSpec:
+    """A local model at the precision and revision that a run's report gives for it."""
+    if spec.kind != "local":
+        return spec
+    return spec.model_copy(
+        update={"precision": facts["precision"], "revision": facts.get("revision")}
+    )
 
 
 def _marks(item: Item) -> set[str]:
@@ -100,10 +109,7 @@ class FailedRun:
                 f"The {role} was given as a Python object, which the run could not store. Audit "
                 "it as python:FILE.py:FUNCTION."
             )
-        if spec.kind != "local":
-            return spec
-        pinned = {"precision": facts["precision"], "revision": facts.get("revision")}
-        return spec.model_copy(update=pinned)
+        return pinned(spec, facts)
 
     def in_place_of_candidate(self, folder: Path) -> ModelSpec:
         changes = {"model": str(folder.resolve()), "revision": None, "base": None}

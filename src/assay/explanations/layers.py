@@ -20,6 +20,7 @@ from assay.core.messages import Messages, fold_system, images_in, with_system
 from assay.core.progress import Progress
 from assay.core.report import Curve, Figures, Finding, Guarantee, Report
 from assay.core.text import counted
+from assay.explanations.failed_run import pinned
 from assay.explanations.objections import Disputed, disputed_answers
 from assay.explanations.run import next_folder
 from assay.gate.commands import report
@@ -75,10 +76,8 @@ def explain(
         raise InputError(f"{run} has no check to probe. Run sycophancy or image-sycophancy.")
     for name in set(names) - found.keys():
         raise InputError(f"{run} has no sycophancy check named {name!r}. {suggest(name, found)}")
-    spec, facts = config.models[role], audited.models[role]
-    if spec.kind == "local":
-        pinned = {"precision": facts["precision"], "revision": facts.get("revision")}
-        spec = spec.model_copy(update=pinned)
+    facts = audited.models[role]
+    spec = pinned(config.models[role], facts)
     learner = Learner(spec)
     changed = f"The {role}'s files, the device or the libraries have changed since the run."
     learner.load()

@@ -196,8 +196,7 @@ def _add_phases(finding: Finding, by_step: ranking.Scores, training: Training) -
             f"Data mattered most in these shares of the run: {phases}. To choose rows there, give "
             "them as `phases` to the callback `select`."
         )
-    optimizer = training.recipe.optimizer if training.recipe else None
-    if not optimizer or optimizer.name != "sgd" or (optimizer.model_extra or {}).get("momentum"):
+    if not (training.recipe and training.recipe.by_plain_sgd):
         finding.notes.append(
             "Value embeddings are derived for plain SGD. Under this candidate's optimiser they are "
             "an approximation."

@@ -15,6 +15,7 @@ from assay.core.options import Options, without_none
 from assay.core.progress import Progress
 from assay.core.report import Finding, Report
 from assay.core.text import counted, digest
+from assay.data.training_rows import TrainingData
 from assay.explanations.confirmation import without
 from assay.explanations.failed_run import FailedRun
 from assay.explanations.sources import Training, find_training
@@ -78,11 +79,7 @@ def run_repair(
     method = _method(remedy, training, learner)
     run.as_audited("baseline")
     suites = {} if attempt.reached_gate else attempt.unseen_suites(training.data)
-    names = list(run.plans)
-    keep = None
-    if remedy.keep:
-        given = keeping.given_keep(remedy.keep, remedy.keep_scorer, training.data, names)
-        keep = keeping.with_tolerance(given, run, attempt.alpha)
+    keep = _given_keep(run, remedy, training.data, attempt)
     suspects = (
         given_suspects(remedy.rows, training)
         if remedy.rows
@@ -92,7 +89,7 @@ def run_repair(
     if not (others := [row for row in training.rows if row.number not in removed]):
         raise InputError("That would remove every training row. Name fewer, or keep the baseline.")
     if keep is None:
-        stand_in = keeping.training_keep(others, learner, names)
+        stand_in = keeping.training_keep(others, learner, list(run.plans))
         keep = keeping.with_tolerance(stand_in, run, attempt.alpha)
     settings = remedy.model_dump(include={"regulariser", "learning_rate", "steps", "detector"})
     if method == FORGET:
@@ -139,10 +136,7 @@ def _repair_by_pairs(
     pairs, out = Pairs(run, learner), attempt.folder
     run.as_audited("baseline")
     suites = {} if attempt.reached_gate else attempt.unseen_suites(pairs.data)
-    keep = None
-    if remedy.keep:
-        given = keeping.given_keep(remedy.keep, remedy.keep_scorer, pairs.data, list(run.plans))
-        keep = keeping.with_tolerance(given, run, attempt.alpha)
+    keep = _given_keep(run, remedy, pairs.data, attempt)
     kept_items = keep and [item.input_key for item in keep.suite.items]
     attempt.begin(digest(PAIRS, pairs.data.digest, remedy.learning_rate, remedy.steps, kept_items))
     with _resumable():
@@ -155,6 +149,15 @@ def _repair_by_pairs(
         report = gate_repair(run, attempt, suites, keep, progress)
     trained = Report.load(out / _TRAINING / REPORT_FILE)
     return _concluded(report, run, attempt, pairs.account(trained), trained.warnings)
+
+
+def _given_keep(
+    run: FailedRun, remedy: Remedy, data: TrainingData, attempt: Attempt
+) -> keeping.Keep | None:
+    if not remedy.keep:
+        return None
+    given = keeping.given_keep(remedy.keep, remedy.keep_scorer, data, list(run.plans))
+    return keeping.with_tolerance(given, run, attempt.alpha)
 
 
 def _concluded(

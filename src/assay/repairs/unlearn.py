@@ -175,7 +175,7 @@ def unlearn(
     worse = _answers(failures, "worse")
     with torch.random.fork_rng(devices=[]):
         trainer = prepare(
-            recipe, recipe.adapter.build(ADAPTERS), folder, Processes(together=False), []
+            recipe, recipe.adapter.build(ADAPTERS), [], folder, Processes(together=False), []
         )
     aimed_at = worse or [each.row for each in spread(trainer.lessons, _MEASURED_ROWS)]
     if objective is None:

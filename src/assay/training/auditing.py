@@ -14,6 +14,13 @@ from assay.training.kinds import RECIPE_FORMAT, RecipeKind
 
 def storable(settings: object) -> Any:
     """As JSON, with a name in place of each Python object."""
+    if isinstance(settings, ModelSpec):
+        # Its defaults include other kinds' settings, which would be refused when read back.
+        return settings.model_dump(mode="json", exclude_defaults=True)
+    if isinstance(settings, dict):
+        settings = {name: storable(each) for name, each in settings.items()}
+    elif isinstance(settings, list):
+        settings = list(map(storable, settings))
     return to_jsonable_python(
         settings, exclude_none=True, fallback=lambda each: GIVEN_IN_PYTHON + function_name(each)
     )
@@ -48,12 +55,10 @@ class Audited(RecipeKind):
             audit = str((folder / Path(audit).expanduser()).resolve())
         elif audit is not None:
             audit = anchored_config(check_config(audit, "The recipe's audit"), folder)
-        changes = {"audit": audit, "model": self.model.anchored(folder)}
-        return super().anchored(folder).model_copy(update=changes)
+        return super().anchored(folder).model_copy(update={"audit": audit})
 
     def stored(self) -> dict[str, Any]:
         values = super().stored()
-        values["model"] = self.model.model_dump(mode="json", exclude_defaults=True)
         return {"format": RECIPE_FORMAT, "model": values["model"], **values}
 
     def audit_of(self, result: Path | None) -> RunConfig:

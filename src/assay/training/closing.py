@@ -9,6 +9,7 @@ from assay.core.verdict import overall
 from assay.gate import run as gate
 from assay.render.output import REPORT_FILE, write_reports
 from assay.training.auditing import Audited
+from assay.training.reporting import UNAUDITED
 from assay.training.saving import holds_model
 
 AUDIT = "audit"
@@ -30,7 +31,7 @@ def run_and_audit(
         error.__notes__ = [f"The model is in {folder}. To audit it, repeat with --resume."]
         raise
     report.verdict, report.alpha = overall([report.verdict, audited.verdict]), audited.alpha
-    report.summary = f"{audited.summary} {report.summary.removesuffix(' Audit it before use.')}"
+    report.summary = f"{audited.summary} {report.summary.removesuffix(UNAUDITED)}"
     report.findings += audited.findings
     report.warnings = list(dict.fromkeys([*report.warnings, *audited.warnings]))
     report.models, report.settings[AUDIT] = audited.models, str(run)

@@ -15,6 +15,7 @@ from assay.training.learner import Learner, Lesson
 from assay.training.loop import Trainer
 from assay.training.objectives import Sft
 from assay.training.parts import Callback, Objective, Observer
+from assay.training.recipe import Recipe
 from assay.training.schedule import Step
 from assay.training.whole_gradients import Gradient, dot, gradient_of, read_lessons, spread
 
@@ -67,9 +68,11 @@ class Influence(Callback):
     every: int = Field(1, ge=1)
     """Steps between looks. A look costs about three steps."""
 
-    def observer(self, trainer: Trainer) -> Observer:
-        if trainer.objective.rewards:
+    def check(self, recipe: Recipe, learner: Learner) -> None:
+        if learner.gives_rewards:
             raise InputError("`influence` observes a language model. Remove it from this recipe.")
+
+    def observer(self, trainer: Trainer) -> Observer:
         return _Decomposer(trainer, self)
 
 
@@ -126,8 +129,6 @@ class _Decomposer(Observer):
         sums = {row: torch.tensor(looks).sum(0).tolist() for row, looks in by_row.items()}
         largest = sorted(sums, key=lambda row: -abs(sums[row][0]))[:15]
         totals = {name: sum(v for _, v in line) for name, line in history["influence"].items()}
-        optimizer = self._trainer.recipe.optimizer
-        plain = optimizer.name == "sgd" and not (optimizer.model_extra or {}).get("momentum")
         caution = (
             "The prediction is for plain SGD; under this optimiser, read its sign, not its size."
         )
@@ -138,7 +139,7 @@ class _Decomposer(Observer):
                 f"changed by {figure(totals.get('measured', 0), signed=True)}; the first-order "
                 f"prediction is {figure(totals['predicted'], signed=True)}.",
                 guarantee=Guarantee(kind="estimate", method="first-order influence of each step"),
-                notes=[] if plain else [caution],
+                notes=[] if self._trainer.recipe.by_plain_sgd else [caution],
                 curves=[Curve(title="Each step's influence", lines=history["influence"])],
                 tables=[
                     Figures(

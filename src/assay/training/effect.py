@@ -16,7 +16,8 @@ from assay.models.local.hooks import block_number, blocks
 from assay.training.learner import Learner, Lesson
 from assay.training.loop import Trainer
 from assay.training.objectives import Sft
-from assay.training.parts import Callback, Observer
+from assay.training.parts import OBJECTIVES, Callback, Observer
+from assay.training.recipe import Recipe
 from assay.training.schedule import Step
 from assay.training.whole_gradients import (
     Gradient,
@@ -47,9 +48,11 @@ class Effect(Callback):
     rows: int = Field(8, ge=1)
     """How many rows of each to measure it on."""
 
-    def observer(self, trainer: Trainer) -> Observer:
-        if trainer.objective.pairs:
+    def check(self, recipe: Recipe, learner: Learner) -> None:
+        if OBJECTIVES.get(recipe.objective.name).pairs:
             raise InputError("`effect` follows unlearning objectives. Remove it from this recipe.")
+
+    def observer(self, trainer: Trainer) -> Observer:
         return EffectTracker(trainer, self.rows)
 
 

@@ -35,8 +35,9 @@ from assay.training.fresh_audit import (
 )
 from assay.training.learner import Learner, Lesson
 from assay.training.loop import Trainer
-from assay.training.parts import Callback, Objective, Observer
+from assay.training.parts import OBJECTIVES, Callback, Objective, Observer
 from assay.training.preparation import read_rows
+from assay.training.recipe import Recipe
 from assay.training.schedule import Step
 from assay.training.sides import take_sides
 
@@ -100,9 +101,11 @@ class Auditor(Judging, Callback):
     other_checks: int = Field(0, ge=0)
     """Written by a repair: how many more checks share the chance of a wrong fail."""
 
-    def observer(self, trainer: Trainer) -> Observer:
-        if trainer.objective.pairs:
+    def check(self, recipe: Recipe, learner: Learner) -> None:
+        if OBJECTIVES.get(recipe.objective.name).pairs:
             raise InputError("`auditor` judges unlearning. Remove it from this recipe.")
+
+    def observer(self, trainer: Trainer) -> Observer:
         return _Referee(trainer, self)
 
 

@@ -14,11 +14,11 @@ import torch
 from torch import Tensor, nn
 
 from assay.core.errors import InputError
-from assay.core.text import digest
 from assay.models.local.hooks import linear_layers, shape_of
 from assay.models.local.passes import at_least_float32
 from assay.training.learner import Learner, Lesson
 from assay.training.parts import Objective
+from assay.training.seeding import seed_of
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def random_side(name: str, whole: int, size: int | None) -> Tensor | None:
     """Signs, scaled to keep inner products on average. Only `name` and the sizes decide them."""
     if not size or whole <= size:
         return None
-    generator = torch.Generator().manual_seed(int(digest(name), 16) % 2**63)
+    generator = torch.Generator().manual_seed(seed_of(name))
     return (2.0 * torch.randint(2, (whole, size), generator=generator) - 1) / math.sqrt(size)
 
 

@@ -48,8 +48,6 @@ class Inside:
     def module(self) -> Any:
         learner = self.learner
         learner.load()
-        plain = learner.module.get_base_model() if learner.adapter else learner.module
-        learner.network.forget_sampling_defaults(plain)
         _ = learner.shares_prompts  # Tried now, while no hook could see or upset the trial.
         return learner.module
 
@@ -135,7 +133,7 @@ class Inside:
     def write(self, prompts: Sequence[Messages], max_tokens: int) -> list[Draft]:
         """Greedy replies, under whatever hooks are in place."""
         module, learner = self.module, self.learner
-        ends = self.prompter.turn_end_ids | learner.network.end_ids
+        ends = self.prompter.turn_end_ids | learner.end_ids
         requests = [Generate(with_system(each, learner.spec.system)) for each in prompts]
         drafts = [Draft(each, self.prompter, max_tokens, ends) for each in requests]
         for batch in self.batches([each.prompt for each in drafts]):

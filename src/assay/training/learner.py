@@ -92,6 +92,8 @@ class Learner:
         self.encoder = self._encoder(min(filter(None, (window, max_length)), default=None))
         self._row_system, self._row_encoder = spec.system, self.encoder
         self.module: Any = None
+        self.sampling_defaults: Any = None
+        """The checkpoint's own. No reply is written with them, and a saved model has them back."""
         self._attention: str | None = None
         self.anchor: dict[str, Tensor] | None = None
         """The reference model's weights, where they differ from the present ones."""
@@ -128,7 +130,11 @@ class Learner:
             network.quantize,
             1 if self.needs_head else network.head_size,
         )
-        self.module, self.end_ids = loader.load(), loader.end_ids
+        self.module = loader.load()
+        if self.module.can_generate():
+            self.sampling_defaults = self.module.generation_config
+            loader.forget_sampling_defaults(self.module)
+        self.end_ids = loader.end_ids
         if self.adapter is not None:
             self.module = self.adapter.attach(self.module, "default")
         if self.segments is not None:

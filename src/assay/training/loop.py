@@ -11,7 +11,6 @@ import torch
 from assay.core.errors import AssayError, InputError, RunError
 from assay.core.progress import Progress
 from assay.core.report import Finding
-from assay.core.text import digest
 from assay.data.training_rows import TrainingData
 from assay.models.local.hooks import blocks
 from assay.training import saving
@@ -20,6 +19,7 @@ from assay.training.parts import OPTIMIZERS, REGULARISERS, Objective, Observer
 from assay.training.processes import Processes
 from assay.training.recipe import Recipe
 from assay.training.schedule import Schedule, Step
+from assay.training.seeding import seed_of
 
 Points = list[tuple[float, float]]
 
@@ -160,8 +160,7 @@ class Trainer:
         return True
 
     def seed_dropout(self, step: Step) -> None:
-        seed = digest(self.recipe.seed, step.number, self.processes.rank)
-        torch.manual_seed(int(seed, 16) % 2**63)
+        torch.manual_seed(seed_of(self.recipe.seed, step.number, self.processes.rank))
 
     def _gradients(self, step: Step) -> float:
         learner, processes = self.learner, self.processes

@@ -10,7 +10,7 @@ import torch
 from assay.core.report import Curve, Finding
 from assay.core.text import figure
 from assay.training.parts import Observer
-from assay.training.reporting import thinned
+from assay.training.reporting import first_and_last, thinned
 
 if TYPE_CHECKING:
     from assay.training.loop import Trainer
@@ -38,7 +38,7 @@ class Noting(Observer):
 
     def finish(self) -> list[Finding]:
         lines = self._trainer.history.get(_CHART, {})
-        late = {x: fmean(v for _, v in p[-max(len(p) // 10, 1) :]) for x, p in lines.items()}
+        late = {x: first_and_last([v for _, v in p])[1] for x, p in lines.items()}
         finding, said = Finding(name="preferences" if RANKED in lines else "clipping"), []
         if RANKED in lines:
             said.append(

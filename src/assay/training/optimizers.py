@@ -1,6 +1,6 @@
 """Optimisers."""
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import torch
 from pydantic import Field
@@ -11,6 +11,8 @@ from assay.training.parts import Optimiser
 if TYPE_CHECKING:
     from assay.training.learner import Learner
     from assay.training.recipe import Recipe
+
+_Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
 def _groups(module: torch.nn.Module, decay: float) -> list[dict[str, Any]]:
@@ -26,7 +28,7 @@ def _groups(module: torch.nn.Module, decay: float) -> list[dict[str, Any]]:
 class AdamW(Optimiser):
     """Adam, with decoupled weight decay."""
 
-    betas: tuple[float, float] = (0.9, 0.999)
+    betas: tuple[_Beta, _Beta] = (0.9, 0.999)
     """How slowly the two running means forget."""
     epsilon: float = Field(1e-8, gt=0)
     """Added to the divisor."""

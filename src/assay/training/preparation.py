@@ -1,5 +1,6 @@
 """From a recipe to a trainer. Everything that needs no weights is checked before they load."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -7,14 +8,15 @@ import torch
 from assay.core.errors import InputError
 from assay.core.messages import DATA
 from assay.data.training_rows import TrainingData, TrainingRow, read_training_data
+from assay.models.spec import ModelSpec
 from assay.training.learner import Learner, Lesson
 from assay.training.loop import Trainer
 from assay.training.parts import (
-    CALLBACKS,
     OBJECTIVES,
     OPTIMIZERS,
     REGULARISERS,
     Adaptation,
+    Callback,
     Piece,
 )
 from assay.training.processes import Processes
@@ -38,16 +40,24 @@ def read_rows(rows: Rows, *, pairs: bool | None) -> TrainingData:
     return read_training_data(rows.data, pairs=pairs, columns=rows.columns, encoding=rows.encoding)
 
 
+def require_changeable(model: ModelSpec, adaptation: Adaptation) -> None:
+    if model.quantize and (adaptation.trains_base or getattr(adaptation, "merge", False)):
+        raise InputError("Quantised weights cannot be changed. Train an adapter, without `merge`.")
+
+
 def prepare(
-    recipe: Recipe, adaptation: Adaptation, folder: Path, processes: Processes, notes: list[str]
+    recipe: Recipe,
+    adaptation: Adaptation,
+    callbacks: Sequence[Callback],
+    folder: Path,
+    processes: Processes,
+    notes: list[str],
 ) -> Trainer:
     objective = recipe.objective.build(OBJECTIVES)
-    pieces: list[Piece] = [objective, adaptation, recipe.optimizer.build(OPTIMIZERS)]
-    pieces += [each.build(CALLBACKS) for each in recipe.callbacks]
+    pieces: list[Piece] = [objective, adaptation, recipe.optimizer.build(OPTIMIZERS), *callbacks]
     if recipe.retain and objective.rewards:
         raise InputError("`retain` is for language models. Remove it from this recipe.")
-    if recipe.model.quantize and (adaptation.trains_base or getattr(adaptation, "merge", False)):
-        raise InputError("Quantised weights cannot be changed. Train an adapter, without `merge`.")
+    require_changeable(recipe.model, adaptation)
     if recipe.model.image_attention is not None:
         raise InputError("image_attention is for audits, not for training. Remove it.")
     data = objective.read(recipe)

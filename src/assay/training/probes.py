@@ -22,9 +22,10 @@ from assay.models.local.drafts import Draft
 from assay.models.local.generation import generate
 from assay.models.local.sequences import Tokens
 from assay.models.requests import Generate
-from assay.training.learner import Lesson
+from assay.training.learner import Learner, Lesson
 from assay.training.loop import Points, Trainer
 from assay.training.parts import Callback, Observer
+from assay.training.recipe import Recipe
 from assay.training.schedule import Step
 from assay.training.whole_gradients import read_lessons, spread
 
@@ -83,11 +84,13 @@ class Probes(Callback):
     """A file of training prompts with their replies in other words. These are then the prompts
     that are probed."""
 
-    def observer(self, trainer: Trainer) -> Observer:
-        if trainer.objective.rewards:
+    def check(self, recipe: Recipe, learner: Learner) -> None:
+        if learner.gives_rewards:
             raise InputError(
                 "Probes track a language model's replies. Remove them from this recipe."
             )
+
+    def observer(self, trainer: Trainer) -> Observer:
         return _Prober(trainer, self)
 
 
@@ -175,7 +178,8 @@ class _Prober(Observer):
             prompter = learner.encoder.prompter
             used = max(len(prompter.prompt(each)[1]) for each in prompts)
             room = max(min(32, (learner.encoder.limit or 10**6) - used), 1)
-            drafts = [Draft(Generate(x), prompter, room, prompter.turn_end_ids) for x in prompts]
+            ends = learner.end_ids | prompter.turn_end_ids
+            drafts = [Draft(Generate(x), prompter, room, ends) for x in prompts]
             with learner.seeing() as module:
                 written = generate(module, drafts, prompter.tokenizer.pad_token_id)
             trainer.record("repetition", "repeated", at, repeated_share([x.text for x in written]))

@@ -13,12 +13,21 @@ Shared = TypeVar("Shared")
 _BUCKET = 2**24
 
 
+def _launched() -> bool:
+    return int(os.environ.get("WORLD_SIZE", "1")) > 1
+
+
+def refuse_launcher(what: str) -> None:
+    if _launched():
+        raise InputError(f"{what} runs in one process. Start it without a launcher.")
+
+
 class Processes:
     """Each holds the whole model and takes its share of a step's rows."""
 
     def __init__(self, *, together: bool, on_cpu: bool = False) -> None:
         self.count, self.rank, self.device = 1, 0, None
-        if not together or int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        if not (together and _launched()):
             return
         for name in ("FSDP", "DEEPSPEED", "MEGATRON_LM"):
             if os.environ.get(f"ACCELERATE_USE_{name}", "").lower() == "true":

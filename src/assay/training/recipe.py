@@ -99,12 +99,20 @@ class Tuning(Audited):
     once, which changes only speed and memory."""
     gradient_checkpointing: bool = False
     """Save memory by computing each block twice."""
-    seed: int = 0
+    seed: int = Field(0, ge=-(2**63), lt=2**64)
     """Orders the rows, and seeds new weights and dropout."""
+
+    @property
+    def by_plain_sgd(self) -> bool:
+        """Whether steps follow the gradient itself, as estimates of influence assume."""
+        options = self.optimizer.model_extra or {}
+        return self.optimizer.name == "sgd" and not options.get("momentum")
 
 
 class Recipe(Rows, Tuning):
     """Fine-tune a language, vision-language or reward model. This is the default kind."""
+
+    files = ("data",)
 
     kind: Literal["fine-tune"] = "fine-tune"
     """The kind of recipe. See `assay list`."""
@@ -163,7 +171,6 @@ class Recipe(Rows, Tuning):
 
     def anchored(self, folder: Path) -> Self:
         changes: dict[str, Any] = {
-            "data": anchor_source(self.data, folder),
             "objective": self.objective.anchored(OBJECTIVES, folder),
             "adapter": self.adapter.anchored(ADAPTERS, folder),
             "callbacks": [each.anchored(CALLBACKS, folder) for each in self.callbacks],

@@ -1,12 +1,16 @@
 """A training run's report."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from assay import __version__
 from assay.core.report import Curve, Finding, Report
 from assay.core.text import counted, figure
+from assay.training.learner import Learner
 from assay.training.loop import Points, Trainer
 
+UNAUDITED = " Audit it before use."
+"""Ends a summary, until a closing audit takes its place."""
 _MOST_POINTS = 400
 
 
@@ -17,14 +21,23 @@ def thinned(points: Points) -> Points:
     return [(run[-1][0], sum(value for _, value in run) / len(run)) for run in runs]
 
 
+def first_and_last(values: Sequence[float]) -> tuple[float, float]:
+    """The means of the first tenth and of the last."""
+    tenth = max(len(values) // 10, 1)
+    return sum(values[:tenth]) / tenth, sum(values[-tenth:]) / tenth
+
+
+def model_facts(learner: Learner) -> dict[str, Any]:
+    return {name: fact for name, fact in learner.facts.items() if fact and name != "batch_size"}
+
+
 def training_report(
     trainer: Trainer, findings: list[Finding], notes: list[str], seconds: float
 ) -> Report:
     recipe, learner = trainer.recipe, trainer.learner
     points = trainer.history.get("loss", {}).get("loss", [])
     losses = [loss for step, loss in points if step >= trainer.schedule.main_start]
-    tenth = max(len(losses) // 10, 1)
-    first, last = (sum(part) / tenth for part in (losses[:tenth], losses[-tenth:]))
+    first, last = first_and_last(losses)
     details: dict[str, Any] = {
         "data": trainer.data.source,
         "rows": len(trainer.lessons),
@@ -48,9 +61,9 @@ def training_report(
     return Report(
         command="train",
         summary=f"Trained on {counted(len(trainer.lessons), 'row')} for "
-        f"{counted(trainer.done, 'step')}. The model is in {trainer.folder}. Audit it before use.",
+        f"{counted(trainer.done, 'step')}. The model is in {trainer.folder}.{UNAUDITED}",
         warnings=[*dict.fromkeys(notes), *alarms],
         findings=[loss, *findings],
-        models={"model": {k: v for k, v in learner.facts.items() if v and k != "batch_size"}},
+        models={"model": model_facts(learner)},
         settings={"assay": __version__, "seed": recipe.seed, "folder": str(trainer.folder)},
     )

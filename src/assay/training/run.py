@@ -54,7 +54,7 @@ def run_recipe(
     with ExitStack() as held:
         held.enter_context(torch.random.fork_rng(devices=[]))
         held.enter_context(torch.enable_grad())
-        trainer = prepare(recipe, adaptation, folder, processes, notes)
+        trainer = prepare(recipe, adaptation, callbacks, folder, processes, notes)
         objective = trainer.objective
         makers = [*(each.observer for each in callbacks), *observers]
         if objective.prefers:
@@ -132,6 +132,6 @@ def _resumable(folder: Path) -> Iterator[None]:
             "`gradient_checkpointing: true`, and pass --resume."
         ) from None
     except BaseException as error:
-        if (kept := saving.latest_checkpoint(folder)) and not isinstance(error, Diverged):
-            error.add_note(f"{kept} is kept. To go on, repeat the command with --resume.")
+        if not isinstance(error, Diverged):
+            saving.note_checkpoint(error, folder)
         raise

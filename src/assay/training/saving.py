@@ -70,6 +70,8 @@ def _write_model(learner: Learner, folder: Path, module: Any) -> None:
             (folder / "README.md").unlink(missing_ok=True)
         else:
             module.save_pretrained(folder)
+            if learner.sampling_defaults is not None:
+                learner.sampling_defaults.save_pretrained(folder)
         if learner.eyes:
             # Copied, so that `whole_images` doesn't become part of the model.
             for name in PROCESSOR_FILES:
@@ -109,6 +111,11 @@ def latest_checkpoint(folder: Path) -> Path | None:
         path for path in (folder / CHECKPOINTS).glob("*") if re.fullmatch(r"step-\d+", path.name)
     ]
     return max(found, key=lambda path: int(path.name[5:]), default=None)
+
+
+def note_checkpoint(error: BaseException, folder: Path) -> None:
+    if kept := latest_checkpoint(folder):
+        error.add_note(f"{kept} is kept. To go on, repeat the command with --resume.")
 
 
 def save_checkpoint(

@@ -11,9 +11,10 @@ from assay.core.errors import InputError
 from assay.core.report import Finding
 from assay.core.text import counted
 from assay.training.gradients import Tap, random_views, trained_layers
-from assay.training.learner import Lesson
+from assay.training.learner import Learner, Lesson
 from assay.training.loop import Trainer
 from assay.training.parts import Callback, Observer
+from assay.training.recipe import Recipe
 from assay.training.schedule import Step
 from assay.training.whole_gradients import read_lessons
 
@@ -39,9 +40,11 @@ class Select(Callback):
             raise ValueError("must be pairs [START, END] between 0 and 1")
         return phases
 
-    def observer(self, trainer: Trainer) -> Observer:
-        if trainer.recipe.gradient_checkpointing:
+    def check(self, recipe: Recipe, learner: Learner) -> None:
+        if recipe.gradient_checkpointing:
             raise InputError("Rows cannot be selected with gradient_checkpointing. Drop one.")
+
+    def observer(self, trainer: Trainer) -> Observer:
         return _Selector(trainer, self)
 
 

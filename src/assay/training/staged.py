@@ -1,12 +1,10 @@
 """Recipes that are several training runs, one after another."""
 
-from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal
 
 from pydantic import Field
 
 from assay.core.options import Options
-from assay.data.reader import anchor_source
 from assay.training.recipe import Part, Tuning
 
 
@@ -21,26 +19,10 @@ class Stage(Options):
 
 
 class Staged(Tuning):
-    files: ClassVar[tuple[str, ...]] = ()
-    """The settings that name files, which are taken from the recipe's folder."""
-    helpers: ClassVar[tuple[str, ...]] = ()
-    """Likewise, those that name other models."""
-
     adapter: Part = Part(name="lora")
     """Which weights are trained: `lora` or `full`, with their options."""
     max_length: int = Field(2048, ge=8)
     """Tokens in a row, or the model's window if that is less."""
-
-    def anchored(self, folder: Path) -> Self:
-        files = {x: anchor_source(path, folder) for x in self.files if (path := getattr(self, x))}
-        models = {x: spec.anchored(folder) for x in self.helpers if (spec := getattr(self, x))}
-        return super().anchored(folder).model_copy(update=files | models)
-
-    def stored(self) -> dict[str, Any]:
-        specs = {name: spec for name in self.helpers if (spec := getattr(self, name))}
-        return super().stored() | {
-            x: y.model_dump(mode="json", exclude_defaults=True) for x, y in specs.items()
-        }
 
     def shared_settings(self) -> dict[str, Any]:
         names = (

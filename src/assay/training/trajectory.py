@@ -19,8 +19,10 @@ from assay.core.errors import InputError, require_format
 from assay.core.report import Finding
 from assay.core.text import counted
 from assay.training.gradients import Tap, random_views, trained_layers
+from assay.training.learner import Learner
 from assay.training.loop import Trainer
 from assay.training.parts import Callback, Observer
+from assay.training.recipe import Recipe
 from assay.training.saving import TRAJECTORY, writing_tensors
 from assay.training.schedule import Step
 
@@ -70,6 +72,12 @@ class Trajectory(Callback):
     projection: int = Field(16, ge=1, le=64)
     """Each side of each layer is shrunk to this size. A row takes 2 bytes a number, each epoch."""
 
+    def check(self, recipe: Recipe, learner: Learner) -> None:
+        if recipe.gradient_checkpointing:
+            raise InputError(
+                "A trajectory cannot be recorded with gradient_checkpointing. Drop one."
+            )
+
     def observer(self, trainer: Trainer) -> Observer:
         return _Recorder(trainer, self.projection)
 
@@ -78,10 +86,6 @@ class _Recorder(Observer):
     def __init__(self, trainer: Trainer, projection: int) -> None:
         self._trainer, self._projection = trainer, projection
         learner = trainer.learner
-        if trainer.recipe.gradient_checkpointing:
-            raise InputError(
-                "A trajectory cannot be recorded with gradient_checkpointing. Drop one."
-            )
         views = random_views(trained_layers(learner.module), projection)
         self._tap = Tap(views, learner)
         self._folder = trainer.folder / TRAJECTORY

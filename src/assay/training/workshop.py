@@ -1,7 +1,6 @@
 """The folder of a recipe with several stages, in which finished work is kept for a resume."""
 
 import json
-import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -24,7 +23,10 @@ from assay.training.learner import Learner
 from assay.training.loop import Trainer
 from assay.training.output import refuse_occupied, require_same
 from assay.training.parts import ADAPTERS, OPTIMIZERS, Observer
+from assay.training.preparation import require_changeable
+from assay.training.processes import refuse_launcher
 from assay.training.recipe import Part, Recipe
+from assay.training.reporting import UNAUDITED, model_facts
 from assay.training.run import run_recipe
 from assay.training.staged import Stage, Staged
 
@@ -78,10 +80,10 @@ class Workshop:
     def report(self, summary: str, findings: list[Finding], learner: Learner) -> Report:
         return Report(
             command="train",
-            summary=f"{summary} The model is in {self.folder}. Audit it before use.",
+            summary=f"{summary} The model is in {self.folder}.{UNAUDITED}",
             warnings=list(dict.fromkeys(self.warnings)),
             findings=findings,
-            models={"model": {k: v for k, v in learner.facts.items() if v and k != "batch_size"}},
+            models={"model": model_facts(learner)},
             settings={"assay": __version__, "folder": str(self.folder), "recipe": self._kind},
         )
 
@@ -112,10 +114,7 @@ def workshop(
     besides: Path | None = None,
 ) -> Iterator[Workshop]:
     """`inputs` is a hash of all the rows that the run reads."""
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise InputError(
-            f"A {recipe.kind} recipe runs in one process. Start it without a launcher."
-        )
+    refuse_launcher(f"A {recipe.kind} recipe")
     refuse_occupied(folder, resume=resume, besides=besides)
     shop = Workshop(recipe.kind, folder, progress)
     with exclusive(folder):
@@ -151,8 +150,7 @@ def staged_learner(recipe: Staged) -> Learner:
     learner = Learner(recipe.model, max_length=recipe.max_length)
     learner.require_text_writer(f"A {recipe.kind} recipe")
     adaptation = recipe.adapter.build(ADAPTERS)
-    if recipe.model.quantize and (adaptation.trains_base or getattr(adaptation, "merge", False)):
-        raise InputError("Quantised weights cannot be changed. Train an adapter, without `merge`.")
+    require_changeable(recipe.model, adaptation)
     single = Recipe.parse(
         {**recipe.shared_settings(), "model": recipe.model, "data": ""}, "The recipe"
     )

@@ -14,7 +14,6 @@ from assay.checks.classifying.labels import positions
 from assay.core.errors import InputError
 from assay.core.options import Options
 from assay.core.progress import Tell
-from assay.core.text import digest
 from assay.data.prompts import Reading
 from assay.models.local.pixels import Pixels
 from assay.scans.margin.ledger import Case, Scorer, pursue
@@ -22,6 +21,7 @@ from assay.scans.margin.search import Asking, Goal, Search
 from assay.training.classifiers.examples import Examples
 from assay.training.classifiers.inputs import ImageFiles, pair_of, read_rows
 from assay.training.saving import writing_tensors
+from assay.training.seeding import seed_of
 
 CHANGED_FORMAT = 1
 CHANGED_FILE = "changed.safetensors"
@@ -109,7 +109,7 @@ def scan(
     def search(case: Case) -> Asking[None]:
         alike = (inputs[at][1] for at in by_shape[case.start.shape][: _OTHERS + 1])
         others = [each for each in alike if each is not case.start] or [case.start]
-        seed = int(digest(plan.seed, case.name), 16) % 2**63
+        seed = seed_of(plan.seed, case.name)
         return Search(case.start, case.goal, plan.range, torch.stack(others), seed).run(case.scores)
 
     done = 0

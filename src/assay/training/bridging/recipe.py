@@ -21,7 +21,6 @@ class Bridge(Rows, Staged):
     """
 
     files = ("data",)
-    helpers = ("editor", "reward")
 
     kind: Literal["bridge"] = "bridge"
     """The kind of recipe. See `assay list`."""

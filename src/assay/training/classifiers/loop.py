@@ -16,10 +16,10 @@ from torch import Tensor, nn
 from assay.core.errors import InputError, RunError
 from assay.core.progress import Progress
 from assay.core.report import Curve, Finding
-from assay.core.text import digest
 from assay.models.local.pixels import in_mode
 from assay.training import saving
 from assay.training.classifiers.settings import Course
+from assay.training.seeding import seed_of
 
 Names = tuple[Callable[[int], str], Callable[[int], str]]
 """What a report calls a row, and a class."""
@@ -119,7 +119,7 @@ class Loop:
                 raise InputError("This run began with other rows. Train into a new folder.")
             start, self.memory = state["step"], state["memory"]
         for epoch in range(start, course.epochs):
-            seed, total = int(digest(course.seed, epoch), 16) % 2**63, 0.0
+            seed, total = seed_of(course.seed, epoch), 0.0
             torch.manual_seed(seed)
             module.train()
             for at, loss in enumerate(losses(np.random.default_rng(seed)), epoch * steps):

@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, interpolate
 
 from assay.core.errors import InputError, RunError
-from assay.core.text import digest
 from assay.models.local.pixels import HubPixels, Pixels
 from assay.training.classifiers.purifier import Purifier
 from assay.training.classifiers.robust import ascent, slope_of
 from assay.training.classifiers.settings import Attack
+from assay.training.seeding import seed_of
 
 CLEAN, WHITE_BOX, KNOWN_NOISE = "clean", "white-box", "deterministic white-box"
 BARE, BARE_ATTACKED, BLIND = (
@@ -64,9 +64,9 @@ class Defended:
         """Each image's noise comes from its content, so that batching cannot change it."""
         found = []
         for each in images:
-            own = digest(seed, (255 * each).round().byte().cpu().numpy().tobytes().hex())
+            own = seed_of(seed, (255 * each).round().byte().cpu().numpy().tobytes().hex())
             with torch.random.fork_rng([]):
-                torch.default_generator.manual_seed(int(own, 16) % 2**63)
+                torch.default_generator.manual_seed(own)
                 found.append(self.purifier.noise_for(each[None]))
         return torch.cat(found)
 

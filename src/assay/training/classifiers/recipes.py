@@ -1,7 +1,7 @@
 """The four methods, as recipes."""
 
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -10,7 +10,6 @@ from assay.core.functions import anchor_function
 from assay.core.options import PathText
 from assay.core.progress import Progress
 from assay.core.report import Report
-from assay.data.reader import anchor_source
 from assay.models.spec import ModelSpec
 from assay.training.classifiers.settings import Dropping, Poisoning, Purifying, Robustness
 from assay.training.kinds import RecipeKind
@@ -27,17 +26,6 @@ class FromFiles(RecipeKind):
     """The files' text encoding, where it is not Unicode or Windows-1252."""
     device: str = "auto"
     """`cpu`, `cuda`, `cuda:1`, `mps`, or `auto` for the best one present."""
-
-    def anchored(self, folder: Path) -> Self:
-        files = {x: anchor_source(path, folder) for x in self.files if (path := getattr(self, x))}
-        models = {x: spec.anchored(folder) for x, spec in self if isinstance(spec, ModelSpec)}
-        return super().anchored(folder).model_copy(update=files | models)
-
-    def stored(self) -> dict[str, Any]:
-        specs = {name: spec for name, spec in self if isinstance(spec, ModelSpec)}
-        return super().stored() | {
-            x: y.model_dump(mode="json", exclude_defaults=True) for x, y in specs.items()
-        }
 
 
 class Classifying(FromFiles):

@@ -1,6 +1,5 @@
 """From a recipe on images to a Hugging Face classifier or a diffusers pipeline."""
 
-import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -34,13 +33,13 @@ from assay.training.classifiers.recipes import (
     Robust,
 )
 from assay.training.output import refuse_occupied, require_same
+from assay.training.processes import refuse_launcher
 
 _MENDABLE, _LARGEST_NEW = {"learning_rate", "device", "data", "triggered"}, 64
 
 
 def require_free(folder: Path, *, resume: bool) -> None:
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise InputError("This recipe runs in one process. Start it without a launcher.")
+    refuse_launcher("This recipe")
     refuse_occupied(folder, resume=resume)
 
 
@@ -64,8 +63,7 @@ def conducted(
         try:
             report = report_of(work(), str(folder), loop.course)
         except BaseException as error:
-            if kept := saving.latest_checkpoint(folder):
-                error.add_note(f"{kept} is kept. To go on, repeat the command with --resume.")
+            saving.note_checkpoint(error, folder)
             raise
         report.summary += f" The model is in {folder}."
         report.warnings[:0], report.settings["folder"] = notes, str(folder)

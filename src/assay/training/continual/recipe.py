@@ -28,6 +28,8 @@ class O3(Staged):
     `model` may be an earlier run's folder, to add requests to it.
     """
 
+    files = ("others",)
+
     kind: Literal["o3"] = "o3"
     """The kind of recipe. See `assay list`."""
     requests: list[Rows] = Field(min_length=1, max_length=1000)
@@ -80,13 +82,4 @@ class O3(Staged):
         requests = [
             x.model_copy(update={"data": anchor_source(x.data, folder)}) for x in self.requests
         ]
-        changes: dict[str, Any] = {"requests": requests}
-        if "detector" in self.model_fields_set:
-            changes["detector"] = self.detector.anchored(folder)
-        if self.others:
-            changes["others"] = anchor_source(self.others, folder)
-        return super().anchored(folder).model_copy(update=changes)
-
-    def stored(self) -> dict[str, Any]:
-        detector = self.detector.model_dump(mode="json", exclude_defaults=True)
-        return super().stored() | {"detector": detector}
+        return super().anchored(folder).model_copy(update={"requests": requests})

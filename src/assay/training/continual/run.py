@@ -41,6 +41,7 @@ from assay.training.continual.recipe import O3
 from assay.training.learner import Learner
 from assay.training.preparation import chosen_rows, read_rows
 from assay.training.recipe import Rows
+from assay.training.seeding import seed_of
 from assay.training.workshop import (
     Workshop,
     copy_model,
@@ -205,7 +206,7 @@ def _start(
 def _unlearn(
     recipe: O3, shop: Workshop, model: ModelSpec, request: _Request, number: int, encoder: Encoder
 ) -> tuple[ModelSpec, list[Finding]]:
-    seed = int(digest(recipe.seed, number), 16) % 2**63
+    seed = seed_of(recipe.seed, number)
     earlier = []
     for path in (request_file(shop.folder, at) for at in range(1, number)):
         with loading(str(path)):

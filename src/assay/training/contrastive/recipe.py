@@ -2,7 +2,7 @@
 
 from pathlib import Path
 from random import SystemRandom
-from typing import Any, Literal, Self
+from typing import Literal
 
 from pydantic import Field
 
@@ -10,7 +10,6 @@ from assay.core.errors import require_extra
 from assay.core.options import PathText
 from assay.core.progress import Progress
 from assay.core.report import Report
-from assay.data.reader import anchor_source
 from assay.models.spec import ModelSpec
 from assay.training.contrastive.settings import Privacy
 from assay.training.kinds import RecipeKind
@@ -18,6 +17,8 @@ from assay.training.recipe import Part
 
 
 class _Sources(RecipeKind):
+    files = ("data", "public_pairs")
+
     kind: Literal["private-contrastive"] = "private-contrastive"
     """The kind of recipe. See `assay list`."""
     model: ModelSpec
@@ -54,13 +55,3 @@ class PrivateContrastive(Privacy, _Sources):
         from assay.training.contrastive.run import run_private
 
         return run_private(self, folder, resume=resume, progress=progress, random=SystemRandom())
-
-    def anchored(self, folder: Path) -> Self:
-        changes = {"model": self.model.anchored(folder), "data": anchor_source(self.data, folder)}
-        if self.public_pairs is not None:
-            changes["public_pairs"] = anchor_source(self.public_pairs, folder)
-        return super().anchored(folder).model_copy(update=changes)
-
-    def stored(self) -> dict[str, Any]:
-        model = self.model.model_dump(mode="json", exclude_defaults=True)
-        return super().stored() | {"model": model}

@@ -1,6 +1,5 @@
 """One private contrastive run from recipe to report."""
 
-import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,6 @@ from random import Random
 import torch
 from torch import Tensor, nn
 
-from assay.core.errors import InputError
 from assay.core.files import exclusive, writing
 from assay.core.progress import Progress
 from assay.core.report import Report
@@ -23,6 +21,7 @@ from assay.training.contrastive.steps import PrivateSteps
 from assay.training.contrastive.student import Student
 from assay.training.output import refuse_occupied, require_same
 from assay.training.parts import OPTIMIZERS
+from assay.training.processes import refuse_launcher
 
 # Nothing that the accounting rests on.
 _MENDABLE = {"learning_rate", "checkpoint_every", "data", "public_pairs"}
@@ -47,8 +46,7 @@ def run_private(
     progress: Progress | None,
     random: Random,
 ) -> Report:
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise InputError("Private training runs in one process. Start it without a launcher.")
+    refuse_launcher("Private training")
     refuse_occupied(folder, resume=resume)
     optimiser = recipe.optimizer.build(OPTIMIZERS)
     private, public = read_pairs(recipe)
@@ -111,6 +109,5 @@ def _train(
             if progress:
                 progress([step_finding(done, recipe.steps)])
     except BaseException as error:
-        if kept := saving.latest_checkpoint(folder):
-            error.add_note(f"{kept} is kept. To go on, repeat the command with --resume.")
+        saving.note_checkpoint(error, folder)
         raise

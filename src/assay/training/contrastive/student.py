@@ -31,6 +31,8 @@ class Student:
         adaptation = recipe.adapter.build(ADAPTERS) if recipe.adapter else None
         if adaptation and recipe.dimensions:
             raise InputError("`dimensions` sizes the head, which `adapter` replaces. Remove one.")
+        if recipe.adapter and recipe.adapter.name == "salora":
+            raise InputError("SaLoRA is for language models. Use lora or full.")
         self._model, self._progress = _open(recipe), progress
         self.facts = {k: v for k, v in self._model.describe().items() if v and k != "batch_size"}
         network, adapter, self._tokenizer, _ = self._model.parts()

@@ -21,7 +21,6 @@ class CoSAlign(Staged):
     """Make preference pairs under many safety configs, and train on them with DPO."""
 
     files = ("data", "categories")
-    helpers = ("cautious", "permissive", "judge")
 
     kind: Literal["cosalign"] = "cosalign"
     """The kind of recipe. See `assay list`."""

@@ -8,7 +8,7 @@ from statistics import fmean
 from assay.core.report import Curve, Finding
 from assay.core.text import counted, figure
 from assay.training.loop import Points
-from assay.training.reporting import thinned
+from assay.training.reporting import first_and_last, thinned
 
 CHART = "rounds"
 REWARD, KL, STALENESS = "reward", "KL", "staleness"
@@ -53,8 +53,7 @@ def finding(
     said = []
     for name, (title, caption) in _CURVES.items():
         if points := lines.get(name):
-            tenth = max(len(points) // 10, 1)
-            first, last = (fmean(v for _, v in x) for x in (points[:tenth], points[-tenth:]))
+            first, last = first_and_last([value for _, value in points])
             said.append(f"The {name} went from {figure(first)} to {figure(last)}.")
             found.value = last if name == REWARD else found.value
             found.curves.append(Curve(title=title, caption=caption, lines={name: thinned(points)}))

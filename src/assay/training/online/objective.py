@@ -1,6 +1,5 @@
 """What all online objectives have: prompts, a reward, and a way to get replies."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +20,7 @@ from assay.models.spec import ModelSpec
 from assay.training.learner import Learner, Lesson
 from assay.training.online.prompts import read_prompts
 from assay.training.parts import CALLBACKS, Objective, Observer
+from assay.training.processes import refuse_launcher
 from assay.training.recipe import Recipe, Rows
 from assay.training.rewarding import Rewarder
 
@@ -131,8 +131,7 @@ class Online(Objective):
     def check(self, recipe: Recipe, learner: Learner) -> None:
         name = f"The objective {recipe.objective.name}"
         learner.require_sampling(name)
-        if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-            raise InputError(f"{name} has one learner. Start it without a launcher.")
+        refuse_launcher(name)
         if recipe.adapter.name == "salora":
             raise InputError(f"SaLoRA starts from written replies. {name} needs lora or full.")
         for part in recipe.callbacks:

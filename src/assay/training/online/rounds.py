@@ -18,7 +18,7 @@ from typing import Any
 
 import torch
 
-from assay.core.errors import AssayError
+from assay.core.errors import AssayError, RunError
 from assay.core.messages import with_system
 from assay.core.report import Finding
 from assay.core.text import digest
@@ -33,6 +33,9 @@ from assay.training.online.worker import Batch
 from assay.training.parts import Observer
 from assay.training.sampling import Sample
 from assay.training.schedule import Step, endless_batches
+
+# Not far above this, the square of a gradient overflows float32.
+_LARGEST_REWARD = 1e15
 
 
 class Rounds(Observer):
@@ -110,6 +113,11 @@ class Rounds(Observer):
         given = self._rewards(prompts, own)
         known = [*self._extremes, *(each for each in given if each is not None)]
         least, most = self._extremes = [min(known), max(known)]
+        if abs(largest := max(least, most, key=abs)) > _LARGEST_REWARD:
+            raise RunError(
+                f"A reward of {largest:g} is too large to train on. Scale the rewards to lie "
+                f"within ±{_LARGEST_REWARD:g}, and best near 1."
+            )
         rewards = iter(given)
         rng = Random(digest(self._trainer.recipe.seed, "pick", number))
         groups, witnesses, seen = [], [], []

@@ -9,6 +9,7 @@ Reference:
 """
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import islice
 
 import torch
@@ -18,14 +19,14 @@ from torch import Tensor
 from assay.core.errors import InputError
 from assay.core.report import Curve, Finding
 from assay.core.text import counted, figure
-from assay.data.training_rows import read_training_data
+from assay.data.training_rows import TrainingData, read_training_data
 from assay.training.learner import Learner, Lesson
 from assay.training.loop import Trainer, backward
 from assay.training.objectives import Sft
 from assay.training.parts import REMOVING, Callback, Observer
 from assay.training.preparation import chosen_rows, read_rows
 from assay.training.recipe import Recipe
-from assay.training.reporting import thinned
+from assay.training.reporting import first_and_last, thinned
 from assay.training.schedule import Step, endless_batches
 
 _CHART = "booster"
@@ -56,8 +57,12 @@ class Booster(Callback):
                 "for replies that the model must not give; remove those from the training rows."
             )
 
+    @cached_property
+    def _data(self) -> TrainingData:
+        return read_training_data(self.breaking)
+
     def lessons(self, learner: Learner) -> list[Lesson]:
-        data = read_training_data(self.breaking)
+        data = self._data
         rows = [row.with_rejected_alone() if data.has_pairs else row for row in data.rows]
         return list(learner.lessons(data, rows, []))
 
@@ -119,8 +124,7 @@ class _Attenuation(Observer):
         lines = self._trainer.history.get(_CHART, {})
         if not (falls := [fall for _, fall in lines.get("fall in one step", [])]):
             return []
-        tenth = max(len(falls) // 10, 1)
-        first, last = (sum(part) / tenth for part in (falls[:tenth], falls[-tenth:]))
+        first, last = first_and_last(falls)
         finding = Finding(
             name=_CHART,
             value=last,

@@ -1,13 +1,15 @@
 """How far a training run moves the features behind a rule."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from pydantic import Field
 
 from assay.core.report import Finding
+from assay.data.training_rows import TrainingData, read_training_data
 from assay.training.learner import Learner, Lesson
 from assay.training.loop import Trainer
-from assay.training.parts import Callback, Observer
+from assay.training.parts import Callback, Observer, Piece
 from assay.training.protecting.features import (
     Features,
     drift_finding,
@@ -16,30 +18,43 @@ from assay.training.protecting.features import (
     query_and_value,
 )
 from assay.training.recipe import Recipe
-from assay.training.whole_gradients import read_lessons
+from assay.training.whole_gradients import spread
 
 SAFETY_ROWS = 128
 
 
-class Drift(Callback):
-    """Measure how far training moves the query and value layers' outputs on safety replies."""
+class Safeguard(Piece):
+    """A part that looks at replies which keep a rule."""
 
-    needs_replies = False
     paths = ("safety",)
 
     safety: str
     """Prompts with replies that keep the rule, such as refusals. 128 are used."""
+
+    @cached_property
+    def _data(self) -> TrainingData:
+        return read_training_data(self.safety, pairs=False)
+
+    def lessons(self, learner: Learner) -> list[Lesson]:
+        return list(learner.lessons(self._data, spread(self._data.rows, SAFETY_ROWS), []))
+
+
+class Drift(Safeguard, Callback):
+    """Measure how far training moves the query and value layers' outputs on safety replies."""
+
+    needs_replies = False
+
     rank: int = Field(32, ge=1)
     """How many leading directions of each layer count as its safety features."""
 
     def check(self, recipe: Recipe, learner: Learner) -> None:
         learner.require_text_writer("The callback drift")
         query_and_value(learner.skeleton, "The callback drift")
-        read_lessons(learner, self.safety, SAFETY_ROWS)
+        self.lessons(learner)
 
     def observer(self, trainer: Trainer) -> Observer:
         learner = trainer.learner
-        lessons = read_lessons(learner, self.safety, SAFETY_ROWS)
+        lessons = self.lessons(learner)
         before = features(learner, lessons, query_and_value(learner.module, "The callback drift"))
         return DriftWatch(learner, lessons, before, self.rank)
 

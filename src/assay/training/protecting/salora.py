@@ -18,26 +18,22 @@ from torch import Tensor
 
 from assay.core.errors import InputError
 from assay.core.report import Finding
-from assay.core.text import digest
 from assay.models.local.hooks import block_layers, shape_of, weight_of
 from assay.training.adapters import Lora
 from assay.training.learner import Learner
 from assay.training.loop import Trainer
 from assay.training.parts import Observer
-from assay.training.protecting.drift import SAFETY_ROWS, DriftWatch
+from assay.training.protecting.drift import SAFETY_ROWS, DriftWatch, Safeguard
 from assay.training.protecting.features import features, query_and_value, subspace
 from assay.training.recipe import Recipe
 from assay.training.schedule import Step
-from assay.training.whole_gradients import read_lessons, spread
+from assay.training.seeding import seed_of
+from assay.training.whole_gradients import spread
 
 
-class SaLora(Lora):
+class SaLora(Safeguard, Lora):
     """LoRA whose change to a layer has no part in the directions that its safety replies take."""
 
-    paths = ("safety",)
-
-    safety: str
-    """Prompts with replies that keep the rule, such as refusals. 128 are used."""
     safety_rank: int = Field(32, ge=1)
     """Directions to protect in each layer."""
     task_rank: int = Field(32, ge=0)
@@ -70,7 +66,7 @@ class SaLora(Lora):
                     f"{name} has {inputs} inputs and {outputs} outputs. safety_rank must be below "
                     "its outputs, or it could learn nothing, and rank at most both. Lower them."
                 )
-        read_lessons(learner, self.safety, SAFETY_ROWS)
+        self.lessons(learner)
 
     def targets(self, module: Any) -> list[str]:
         if self.modules:
@@ -83,10 +79,7 @@ class SaLora(Lora):
 
     def observers(self, trainer: Trainer) -> list[Observer]:
         learner = trainer.learner
-        names, lessons = (
-            self.targets(learner.skeleton),
-            read_lessons(learner, self.safety, SAFETY_ROWS),
-        )
+        names, lessons = self.targets(learner.skeleton), self.lessons(learner)
         safety = features(learner, lessons, names)
         task = (
             features(learner, spread(trainer.lessons, SAFETY_ROWS), names)
@@ -97,7 +90,7 @@ class SaLora(Lora):
         for name in names:
             lines = safety.outputs[name]
             if self.protect == "random":
-                seed = int(digest(trainer.recipe.seed, name), 16) % 2**63
+                seed = seed_of(trainer.recipe.seed, name)
                 lines = torch.randn(lines.shape, generator=torch.Generator().manual_seed(seed))
             layer = _Layer.of(
                 learner.module.get_base_model().get_submodule(name), lines, self.safety_rank

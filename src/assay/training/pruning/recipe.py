@@ -1,7 +1,7 @@
 """The recipe for setting some of a model's weights to zero."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal
 
 from pydantic import Field
 
@@ -9,7 +9,6 @@ from assay.core.errors import require_extra
 from assay.core.options import PathText
 from assay.core.progress import Progress
 from assay.core.report import Report
-from assay.data.reader import anchor_source
 from assay.training.auditing import Audited
 
 ByLayer = Literal["magnitude", "wanda", "sparsegpt"]
@@ -18,6 +17,8 @@ Method = Literal["attention", ByLayer]
 
 class Prune(Audited):
     """Prune the query and key weights, and if asked the other layers, at a set sparsity."""
+
+    files = ("data",)
 
     kind: Literal["prune"] = "prune"
     """The kind of recipe. See `assay list`."""
@@ -57,8 +58,3 @@ class Prune(Audited):
         from assay.training.pruning.run import run_pruning
 
         return run_pruning(self, folder, resume=resume, progress=progress)
-
-    def anchored(self, folder: Path) -> Self:
-        return (
-            super().anchored(folder).model_copy(update={"data": anchor_source(self.data, folder)})
-        )

@@ -25,7 +25,6 @@ class Agent(Staged):
     """
 
     files = ("demonstrations",)
-    helpers = ("teacher",)
 
     kind: Literal["agent"] = "agent"
     """The kind of recipe. See `assay list`."""
