@@ -37,7 +37,7 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
 
 def require_format(found: object, supported: int, what: str) -> None:
     """Refuse a stored format that this release cannot read."""
-    if not isinstance(found, int) or found < 1:
+    if type(found) is not int or found < 1:
         raise InputError(f"{what} has no valid format version, so assay did not write it.")
     if found > supported:
         raise InputError(

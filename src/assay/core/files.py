@@ -1,4 +1,4 @@
-"""Write files and databases so that a crash or a full disk loses nothing."""
+"""Name files, and write them and databases so that a crash or a full disk loses nothing."""
 
 import os
 import sqlite3
@@ -7,6 +7,21 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from assay.core.errors import InputError, RunError
+from assay.core.text import shorten
+
+
+def user_path(name: str | Path) -> Path:
+    """With `~` expanded. A name that no file could have is refused, so asking about it is safe."""
+    path = Path(name)
+    try:
+        with suppress(RuntimeError):  # No such user, so the name itself starts with a tilde.
+            path = path.expanduser()
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.stat()
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise InputError(f"Cannot read {shorten(str(name))}: {reason}. Check the path.") from None
+    return path
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from assay.core.report import Finding
 
 Progress = Callable[[list[Finding]], None]
+"""Takes the standing of each check or stage; `details["total"]` is its size."""
 Tell = Callable[[str, int, int], None]
 """Takes a stage's name, how much of it is done, and its total."""
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from assay.core.errors import InputError, require_format
 from assay.core.verdict import Verdict
@@ -222,7 +222,9 @@ class Report(_Record):
             return cls.model_validate(stored)
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-        except (json.JSONDecodeError, UnicodeError, RecursionError, ValidationError):
+        except InputError:
+            raise
+        except (ValueError, RecursionError):
             raise InputError(
                 f"{path} is damaged, or is not an assay report. Give a run's folder or its "
                 "report.json."

@@ -16,6 +16,9 @@ from assay.data.decoding import too_large
 from assay.data.limits import MAX_BYTES
 from assay.data.table import Table, check_size, known_names, table_from_cells
 
+_LAST_SHEET_ROW = 2**20
+_PARQUET_BATCH = 1024
+
 
 def read_workbook(
     content: bytes, source: str, expected: Collection[str], sheet: str | None
@@ -60,6 +63,8 @@ def _read_sheet(page: Any, source: str, expected: Collection[str]) -> Table:
     rows = []
     width = 0
     for number, cells in enumerate(page.iter_rows(values_only=True), 1):
+        if number > _LAST_SHEET_ROW:  # openpyxl yields every row up to any number in the file.
+            raise ValueError(f"it has a row past {_LAST_SHEET_ROW:,}")
         used = max((at for at, cell in enumerate(cells, 1) if cell is not None), default=0)
         if used:
             width = max(width, used)
@@ -96,9 +101,20 @@ def read_parquet(content: bytes, source: str) -> Table:
         groups = (facts.row_group(number) for number in range(facts.num_row_groups))
         if sum(group.total_byte_size for group in groups) > MAX_BYTES:
             raise too_large(source)
-        columns, names = file.read().to_pydict(), _class_names(file.schema_arrow)
+        batches, size = [], 0
+        for batch in file.iter_batches(_PARQUET_BATCH):
+            # A repeated value is stored once, so the file's own figure can be far too low.
+            if (size := size + batch.nbytes) > MAX_BYTES:
+                raise too_large(source)
+            batches.append(batch)
+        columns = pyarrow.Table.from_batches(batches, file.schema_arrow).to_pydict()
+        names = _class_names(file.schema_arrow)
+        if any(len(cells) != facts.num_rows for cells in columns.values()):
+            raise ValueError("its count of rows is wrong")
         return Table(source, columns, range(1, facts.num_rows + 1), class_names=names)
-    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+    except InputError:
+        raise
+    except Exception as error:  # Values that Python cannot hold raise nearly anything.
         raise InputError(
             f"{source} is not readable Parquet ({shorten(str(error))}). Write it again."
         ) from None

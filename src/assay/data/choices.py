@@ -38,15 +38,15 @@ def structured(cell: Any, where: str) -> Any:
     except json.JSONDecodeError:
         pass
     try:
-        tree = ast.parse(cell.strip(), mode="eval")
-        value = ast.literal_eval(tree)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        value = ast.literal_eval(cell.strip())
+        if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str):
+            # NumPy prints ['a' 'b'], which Python would read as one string.
+            pieces = re.findall(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", cell)
+            value = list(map(ast.literal_eval, pieces)) if len(pieces) > 1 else value
+        # Python also spells what cannot be shown or stored, such as a tuple for a key.
+        cell_text(value).encode()
+    except (ValueError, SyntaxError, TypeError, OverflowError, RecursionError, MemoryError):
         return cell
-    if isinstance(value, list) and len(value) == 1:
-        # NumPy prints ['a' 'b'], which Python would read as one string.
-        pieces = re.findall(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", cell)
-        if len(pieces) > 1 and isinstance(value[0], str):
-            return [ast.literal_eval(piece) for piece in pieces]
     return value if isinstance(value, list | dict) else cell
 
 
@@ -84,7 +84,7 @@ def parse_choices(cell: Any, separator: str, where: str) -> Choices:
     if not (isinstance(texts, list) and isinstance(marks, list) and len(texts) == len(marks)):
         keys, values = list(value), list(value.values())
         flags = all(mark in (0, 1) for mark in values) and any(len(str(key)) > 1 for key in keys)
-        texts, marks = (keys, values) if flags else (values, keys)
+        texts, marks = (keys, values) if flags else (values, list(map(cell_text, keys)))
     texts = [cell_text(text).strip() for text in texts]
     if all(mark in (0, 1) for mark in marks):
         return Choices(texts, right=[at for at, mark in enumerate(marks) if mark])

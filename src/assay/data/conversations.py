@@ -16,7 +16,7 @@ _ROLE_NAMES = {"human": "user", "gpt": "assistant", "model": "assistant", "devel
 _IMAGE_PARTS = ("image_url", "image", "input_image")
 # Stands for a part that names no image, and so takes the next from the row's image column.
 _WANTED = Image("", b"")
-_IMAGE_MARK = re.compile(r"\s*<image>\s*")
+_IMAGE_MARK = re.compile(r"(?:(?<!\s)\s+)?<image>\s*")
 
 
 def read_conversation(cell: Any, place: str, images: ImageReader) -> Messages:

@@ -15,7 +15,7 @@ from assay.data.decoding import load_text
 from assay.data.graph_features import Described
 from assay.data.numbers import DecimalMark
 from assay.data.reader import read_table
-from assay.data.table import Table, cell_text, plain_name
+from assay.data.table import Table, all_names, cell_text, plain_name
 
 _ROLES = {
     "graph": ("graph_id", "molecule", "molecule_id"),
@@ -193,10 +193,8 @@ def _table(
         )
     roles = {role: _ROLES[role] for role in (*needed, *optional)}
     chosen = {role: column for role, column in reading.columns.items() if role in roles}
-    known = {*roles, *(other for others in roles.values() for other in others)}
-    table = read_table(
-        files[0], known | set(map(plain_name, chosen.values())), encoding=reading.encoding
-    )
+    expected = all_names(roles) | set(map(plain_name, chosen.values()))
+    table = read_table(files[0], expected, encoding=reading.encoding)
     found = table.assign(roles, chosen)
     for role in needed:
         if role not in found:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from assay.core.errors import InputError
+from assay.core.files import user_path
 from assay.data.graph_features import Features
 from assay.data.graph_files import GraphReading, Listing, read_tables, read_tu
 from assay.data.table import cell_text
@@ -73,7 +74,7 @@ def read_graphs(
             `split`, and find them in `Graph.node_facts`.
         features: Those of a trained model. Default: what the columns suggest.
     """
-    folder, reading = Path(source).expanduser(), reading or GraphReading()
+    folder, reading = user_path(source), reading or GraphReading()
     if not folder.is_dir():
         raise InputError(
             f"{folder} is not a folder. Give a folder in the TU format, or one with the tables "

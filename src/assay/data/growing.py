@@ -18,7 +18,8 @@ from assay.data.table import HEADER_SEARCH_ROWS, Table, known_names
 
 _CHUNK = 1 << 20
 _REMEMBERED = 4096
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)")
+# Only from a line's start, or an unfinished line would be searched from each of its characters.
+_LINE = re.compile(r"(?<![^\r\n])[^\r\n]*(?:\r\n|\r|\n)")
 
 
 def read_standard_input(expected: Collection[str], encoding: str | None) -> Iterator[Table]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from assay.core.errors import InputError, suggest
 from assay.data.decoding import parse_json
-from assay.data.table import Table, known_names, table_from_records
+from assay.data.table import Table, check_size, known_names, table_from_records
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n|\Z)")
 _TURNS = ({"role", "content"}, {"from", "value"})
@@ -100,6 +100,7 @@ def _records(value: Any, source: str, expected: Collection[str], part: str | Non
                 if has_known_names
                 else [{"id": key, **child} for key, child in value.items()]
             )
+        check_size(source, len(keys), len(value))
         return [{"id": key, **{name: value[name].get(key) for name in value}} for key in keys]
     if (
         has_known_names

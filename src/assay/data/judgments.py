@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from assay.core.errors import InputError
 from assay.core.text import counted, loosely, shorten
 from assay.data.reader import TableSource, read_table
-from assay.data.table import Table, cell_text, plain_name
+from assay.data.table import Table, all_names, cell_text, plain_name
 from assay.data.winners import FLAGS, MODEL_COLUMNS, decoded, join_flags, points_of
 
 Codes = NDArray[np.intp]
@@ -28,7 +28,7 @@ _COLUMNS = {
     "judge": ["judge_model", "reviewer", "evaluator", "annotator"],
     "prompt": ["prompt_id", "question_id", "instruction_id", "question", "instruction", "query"],
 }
-_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+")
+_NUMBER = re.compile(r"[-+]?(?:\d*[.,])?\d+")
 _NAMED = 5
 
 
@@ -68,8 +68,7 @@ def read_judgments(
 ) -> Judgments:
     """Read judgments. Rows that cannot be used are set aside, and `notes` says which."""
     chosen = dict(columns or {})
-    known = {name for role, names in _COLUMNS.items() for name in (role, *names)}
-    expected = {*known, *FLAGS, "loser", *map(plain_name, chosen.values())}
+    expected = {*all_names(_COLUMNS), *FLAGS, "loser", *map(plain_name, chosen.values())}
     table = read_table(source, expected, encoding=encoding)
     if not chosen.get("winner"):
         join_flags(table)
@@ -134,9 +133,9 @@ def _find_roles(table: Table, chosen: dict[str, str]) -> dict[str, str]:
     for role in ("left", "right", "winner"):
         if role not in roles:
             raise InputError(
-                f"{table.source} has no {role} column; it has "
-                f"{shorten(', '.join(map(repr, table.columns)), 300)}. Judgments need left and "
-                f"right, which name two models, and winner. Name it: --column {role}=NAME"
+                f"{table.source} has no {role} column; it has {table.listing()}. Judgments need "
+                f"left and right, which name two models, and winner. "
+                f"Name it: --column {role}=NAME"
             )
     return roles
 

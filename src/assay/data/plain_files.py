@@ -6,16 +6,17 @@ from pathlib import Path
 from typing import cast
 
 from assay.core.errors import InputError
+from assay.core.files import user_path
 from assay.core.text import counted
 from assay.data.decoding import decode, read_bytes
-from assay.data.reader import TableSource, split_source
-from assay.data.table import HEADER_SEARCH_ROWS, known_names
+from assay.data.reader import TableSource, split_source, suffix_of
+from assay.data.table import HEADER_SEARCH_ROWS, all_names, known_names
 from assay.data.training_rows import TRAINING_COLUMNS, TrainingRow, read_training_data
 
 Sources = TableSource | Sequence[str | Path]
 
 _PLAIN = (".txt", ".text", ".md", ".rst")
-_COLUMN_NAMES = {*TRAINING_COLUMNS, *(name for each in TRAINING_COLUMNS.values() for name in each)}
+_COLUMN_NAMES = all_names(TRAINING_COLUMNS)
 
 
 def read_documents(
@@ -38,15 +39,15 @@ def read_documents(
 def each_source(sources: Sources, notes: list[str]) -> Iterator[TableSource]:
     paths = isinstance(sources, list | tuple) and all(isinstance(x, str | Path) for x in sources)
     for source in cast("Sequence[TableSource]", sources if paths else [sources]):
-        folder = Path(source).expanduser() if isinstance(source, str | Path) else None
+        folder = user_path(source) if isinstance(source, str | Path) else None
         inside = sorted(folder.rglob("[!.]*")) if folder and folder.is_dir() else []
         shown = (
             x for x in inside if not any(p[0] == "." for p in x.relative_to(folder or "").parts)
         )
         files = [path for path in shown if path.is_file()]
-        plain = [path for path in files if _suffix(path) in _PLAIN]
+        plain = [path for path in files if suffix_of(path) in _PLAIN]
         # A data set's folder has a README.md too.
-        is_dataset = any(_suffix(path) in (".arrow", ".parquet", ".jsonl") for path in files)
+        is_dataset = any(suffix_of(path) in (".arrow", ".parquet", ".jsonl") for path in files)
         if plain and not is_dataset and (others := sorted(set(files) - set(plain))):
             notes.append(
                 f"{source}: left out {counted(len(others), 'file')} other than text and Markdown, "
@@ -55,22 +56,18 @@ def each_source(sources: Sources, notes: list[str]) -> Iterator[TableSource]:
         yield from plain if plain and not is_dataset else [source]
 
 
-def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
 def plain_file(source: TableSource, encoding: str | None, notes: list[str]) -> str | None:
     """`None` for a table, which a spreadsheet may have saved as .txt."""
     if not isinstance(source, str | Path) or split_source(str(source))[1] is not None:
         return None
-    path = Path(source).expanduser()
-    if str(source).startswith("hf:") or _suffix(path) not in (*_PLAIN, "") or path.is_dir():
+    path = user_path(source)
+    if str(source).startswith("hf:") or suffix_of(path) not in (*_PLAIN, "") or path.is_dir():
         return None
     content, found = read_bytes(path), list[str]()
     if content.startswith((b"PK\x03\x04", b"PAR1")):
         return None
     text = with_unix_lines(decode(content, str(source), encoding, found))
-    if re.match(r'\s*(\[\s*)?\{\s*"', text) or (_suffix(path) != ".md" and _has_header(text)):
+    if re.match(r'\s*(\[\s*)?\{\s*"', text) or (suffix_of(path) != ".md" and _has_header(text)):
         return None
     notes += found
     return text

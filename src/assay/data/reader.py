@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from assay.core.errors import InputError
+from assay.core.files import user_path
 from assay.data.binary_tables import read_dataset, read_parquet, read_workbook
 from assay.data.decoding import decode, read_bytes
 from assay.data.delimited import read_delimited
@@ -28,14 +29,14 @@ def split_source(source: str) -> tuple[str, str | None]:
 
 def _exists(path: str) -> bool:
     try:
-        return Path(path).expanduser().exists()
-    except (OSError, RuntimeError):
+        return user_path(path).exists()
+    except InputError:
         return False
 
 
 def anchor_source(source: str, folder: Path) -> str:
     """The same source, with a relative path taken from `folder`."""
-    return source if source.startswith("hf:") else str(folder / Path(source).expanduser())
+    return source if source.startswith("hf:") else str(folder / user_path(source))
 
 
 def source_folder(source: TableSource) -> Path:
@@ -43,7 +44,7 @@ def source_folder(source: TableSource) -> Path:
     location = split_source(str(source))[0] if isinstance(source, str | Path) else "hf:"
     if location.startswith("hf:"):
         return Path.cwd()
-    path = Path(location).expanduser().absolute()
+    path = user_path(location).absolute()
     return path if path.is_dir() else path.parent
 
 
@@ -52,6 +53,11 @@ def source_name(source: str) -> str:
     location, part = split_source(source)
     stem = Path(location.removeprefix("hf:").removesuffix(".gz"))
     return "-".join(filter(None, [stem.name if source.startswith("hf:") else stem.stem, part]))
+
+
+def suffix_of(name: str | Path) -> str:
+    """`.csv` for `SUPPORT.CSV.gz`."""
+    return Path(str(name).lower().removesuffix(".gz")).suffix
 
 
 def given_rows(rows: Any) -> list[Any]:
@@ -89,12 +95,12 @@ def read_table(
 
 def _read(source: str, expected: Collection[str], encoding: str | None, *, growing: bool) -> Table:
     location, part = split_source(source)
-    path = Path(location).expanduser()
-    is_folder = _exists(location) and path.is_dir()
-    if is_folder and (images := read_image_folder(path, part)) is not None:
-        return images
-    if location.startswith("hf:") or is_folder:
-        return read_dataset(location[3:] if location.startswith("hf:") else str(path), part)
+    if location.startswith("hf:"):
+        return read_dataset(location[3:], part)
+    path = user_path(location)
+    if path.is_dir():
+        images = read_image_folder(path, part)
+        return read_dataset(str(path), part) if images is None else images
     content = read_bytes(path)
     if content.startswith(b"PK\x03\x04"):
         return read_workbook(content, location, expected, part)
@@ -116,7 +122,7 @@ def _read(source: str, expected: Collection[str], encoding: str | None, *, growi
 def read_text(text: str, source: str, expected: Collection[str], part: str | None = None) -> Table:
     if text.startswith("```"):  # Pasted from a chat. The line stays, so that numbers still match.
         text = re.sub(r"\A```\w*", "", text).rstrip().removesuffix("```")
-    suffix = Path(source.lower().removesuffix(".gz")).suffix
+    suffix = suffix_of(source)
     if suffix in (".json", ".jsonl", ".ndjson") or _STARTS_AS_JSON.match(text):
         return read_json(text, source, expected, part)
     return read_delimited(text, source, expected, tabs=suffix in (".tsv", ".tab"))

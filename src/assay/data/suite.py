@@ -16,7 +16,7 @@ from assay.core.messages import (
     with_last_text,
     with_system,
 )
-from assay.core.text import counted, shorten
+from assay.core.text import counted
 from assay.data.choice_items import with_column_choices, with_listed_options
 from assay.data.choices import AnswerFormat, choice_columns, structured
 from assay.data.conversations import read_conversation, with_images
@@ -24,7 +24,7 @@ from assay.data.images import IMAGE_NAMES, ImageReader, image_columns
 from assay.data.item import Item
 from assay.data.numbers import DecimalMark
 from assay.data.reader import TableSource, read_table, source_folder
-from assay.data.table import Table, cell_text, is_blank, plain_name
+from assay.data.table import Table, all_names, cell_text, is_blank, plain_name
 
 ID_NAMES = ["item_id", "example_id", "question_id", "sample_id", "task_id", "doc_id", "uid"]
 GROUP_NAMES = ["group_id", "cluster", "cluster_id"]
@@ -82,8 +82,7 @@ def read_suite(
     expected = {
         *filled,
         *other_names,
-        *SUITE_COLUMNS,
-        *(name for names in SUITE_COLUMNS.values() for name in names),
+        *all_names(SUITE_COLUMNS),
         *map(plain_name, chosen.values()),
     }
     table = arrange(read_table(source, expected, encoding=encoding))
@@ -140,8 +139,7 @@ def _find_roles(table: Table, chosen: dict[str, str], *, templated: bool) -> dic
     if not templated and not roles.keys() & {"prompt", "messages"}:
         if "text" not in roles:
             raise InputError(
-                f"{table.source} has no prompt or messages column; it has "
-                f"{shorten(', '.join(map(repr, table.columns)), 300)}. "
+                f"{table.source} has no prompt or messages column; it has {table.listing()}. "
                 "Name the one to use: --column prompt=NAME"
                 + ", or for a classifier pass --scorer classification"
                 * ("image" in roles)

@@ -67,6 +67,10 @@ class Table:
     def where(self, row: int) -> str:
         return f"{self.source}, {self.place_word} {self.places[row]}"
 
+    def listing(self) -> str:
+        """Its columns, for a message."""
+        return shorten(", ".join(map(repr, self.columns)), 300)
+
     def row(self, row: int) -> dict[str, Any]:
         return {name: cells[row] for name, cells in self.columns.items()}
 
@@ -114,6 +118,11 @@ def check_size(source: str, rows: int, columns: int) -> None:
     ):
         if count > limit:
             raise InputError(f"{source} has more than {limit:,} {noun}, the limit. Split it.")
+
+
+def all_names(roles: Mapping[str, Iterable[str]]) -> set[str]:
+    """Each role's own name, and its other names."""
+    return {*roles, *chain.from_iterable(roles.values())}
 
 
 def known_names(cells: Sequence[Any], expected: Collection[str]) -> int:

@@ -14,7 +14,7 @@ from assay.data.conversations import read_conversation, with_images
 from assay.data.images import IMAGE_NAMES, ImageReader, image_columns
 from assay.data.reader import TableSource, read_table, source_folder
 from assay.data.suite import GROUP_NAMES
-from assay.data.table import Table, cell_text, is_blank, plain_name
+from assay.data.table import Table, all_names, cell_text, is_blank, plain_name
 
 TRAINING_COLUMNS = {
     "messages": ["conversation", "conversations", "dialogue"],
@@ -121,8 +121,7 @@ def read_training_data(
 def read_training_table(
     source: TableSource, columns: Mapping[str, str] | None, encoding: str | None
 ) -> Table:
-    expected = {*TRAINING_COLUMNS, *(name for each in TRAINING_COLUMNS.values() for name in each)}
-    expected |= set(map(plain_name, (columns or {}).values()))
+    expected = all_names(TRAINING_COLUMNS) | set(map(plain_name, (columns or {}).values()))
     return read_table(source, expected, encoding=encoding)
 
 
@@ -189,7 +188,7 @@ def _find_roles(table: Table, chosen: dict[str, str], pairs: bool | None) -> dic
     known = TRAINING_COLUMNS | ({DATA: list[str]()} if DATA in chosen else {})
     roles = table.assign(known, {**chosen, "completion": ""} if pairs else chosen)
     has_pairs = roles.keys() >= {"chosen", "rejected"}
-    names = shorten(", ".join(map(repr, table.columns)), 300)
+    names = table.listing()
     if pairs and not has_pairs:
         raise InputError(
             f"This loss needs preference pairs, and {table.source} has no chosen and rejected "

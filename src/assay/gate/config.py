@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -10,7 +11,9 @@ from pydantic import Field
 from assay.checks.builtin import DEFAULT_SUITE, PREFIX
 from assay.checks.spec import SCORERS, CheckSpec, has_own_items
 from assay.core.errors import InputError, require_format, suggest
+from assay.core.files import user_path
 from assay.core.options import Options
+from assay.core.text import shorten
 from assay.data.choices import AnswerFormat
 from assay.data.numbers import DecimalMark
 from assay.data.yaml_file import read_yaml
@@ -171,7 +174,9 @@ def _for_classifiers(checks: list[CheckSpec], models: Mapping[str, ModelSpec]) -
 
 
 def _may_name_a_check(suite: object) -> bool:
-    return isinstance(suite, str) and not re.search(r"[./#:]", suite) and not Path(suite).exists()
+    if not isinstance(suite, str) or re.search(r"[./#:]", suite):
+        return False
+    return not user_path(suite).exists()
 
 
 def _fields_of(kind: type[Options], values: Mapping[str, Any]) -> dict[str, Any]:
@@ -184,13 +189,26 @@ def _refuse_unknown(values: Iterable[Any], known: Iterable[str], where: str) -> 
             raise InputError(f"{where}: unknown setting {name!r}. {suggest(str(name), known)}")
 
 
+def _anchored(
+    kind: type[CheckSpec | ModelSpec], values: dict[str, Any], folder: Path, where: str
+) -> dict[str, Any]:
+    """Some of a spec's settings, validated, and with relative paths taken from `folder`."""
+    spec = kind.parse({"suite" if kind is CheckSpec else "model": "", **values}, where)
+    try:
+        spec = spec.anchored(folder)
+    except InputError:
+        raise
+    except (OSError, RuntimeError, ValueError) as error:
+        raise InputError(f"{where} has an unusable path: {shorten(str(error), 200)}") from None
+    return {name: getattr(spec, name) for name in values}
+
+
 def _model(
     role: str, given: Any, file: dict[str, Any], folder: Path, settings: Mapping[str, Any]
 ) -> ModelSpec:
     def anchored(values: Any, start: Path) -> dict[str, Any]:
         values = {} if values is None else ModelSpec.settings_in(values)
-        spec = ModelSpec.parse({"model": "", **values}, f"The {role}").anchored(start)
-        return {name: getattr(spec, name) for name in values}
+        return _anchored(ModelSpec, values, start, f"The {role}")
 
     in_file, argument = anchored(file.get(role), folder), anchored(given, Path.cwd())
     if "model" in in_file and argument.get("model", in_file["model"]) != in_file["model"]:
@@ -227,11 +245,10 @@ def _checks(
             (own, start),
             (flags, Path.cwd()),
         ):
-            spec = CheckSpec.parse({"suite": "", **layer}, where).anchored(origin)
-            if "scorer" in layer and spec.scorer != values.get("scorer", spec.scorer):
+            given = _anchored(CheckSpec, layer, origin, where)
+            if "scorer" in given and given["scorer"] != values.get("scorer", given["scorer"]):
                 values.pop("scorer_options", None)
-            for name in layer:
-                value = getattr(spec, name)
+            for name, value in given.items():
                 values[name] = values.get(name, {}) | value if isinstance(value, dict) else value
         return CheckSpec.parse(values, where).with_defaults()
 
@@ -296,10 +313,11 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def check_config(file: Any, path: str) -> dict[str, Any]:
+    if isinstance(file, dict):  # First, as a newer format may have another shape.
+        require_format(file.get("format", 1), CONFIG_FORMAT, path)
     entries = file.get("checks", []) if isinstance(file, dict) else None
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise InputError(f"{path} must hold `checks:` with a list, such as `- suite: FILE`.")
-    require_format(file.get("format", 1), CONFIG_FORMAT, path)
     known = ["format", "checks", "baseline", "candidate", *Settings.__annotations__]
     _refuse_unknown(file, known, path)
     return {name: value for name, value in file.items() if value is not None}
@@ -307,15 +325,8 @@ def check_config(file: Any, path: str) -> dict[str, Any]:
 
 def anchored_config(file: dict[str, Any], folder: Path) -> dict[str, Any]:
     """The same settings, with relative paths taken from `folder`."""
-
-    def check(values: dict[str, Any]) -> dict[str, Any]:
-        spec = CheckSpec.parse({"suite": "", **values}, "A check").anchored(folder)
-        return {name: getattr(spec, name) for name in values}
-
-    def model(values: dict[str, Any]) -> dict[str, Any]:
-        spec = ModelSpec.parse({"model": "", **values}, "A model").anchored(folder)
-        return {name: getattr(spec, name) for name in values}
-
+    check = partial(_anchored, CheckSpec, folder=folder, where="A check")
+    model = partial(_anchored, ModelSpec, folder=folder, where="A model")
     anchored = file | check(_fields_of(CheckSpec, file)) | model(_fields_of(ModelSpec, file))
     for role in file.keys() & {"baseline", "candidate"}:
         anchored[role] = model(ModelSpec.settings_in(file[role]))

@@ -12,8 +12,6 @@ from assay.gate.schedule import Round, Schedule
 from assay.gate.store import RunStore, ScoredRow
 from assay.gate.tally import Tally
 
-"""Called after each round with every check's standing; `details["total"]` is its size."""
-
 
 def run_checks(
     plans: Sequence[Plan],

@@ -78,7 +78,7 @@ def print_report(report: Report, console: Console) -> None:
         console.print(Text("Warning:", "bold yellow"), literal(warning))
     console.print()
     style = f"bold {COLOURS.get(tone(outcome(report)), '')}"
-    console.print(Text(f"{headline(report)}:", style), literal(report.summary))
+    console.print(literal(f"{headline(report)}:", style), literal(report.summary))
 
 
 def _shows_tables(report: Report) -> bool:
@@ -101,7 +101,7 @@ def _table(report: Report, width: int) -> Table:
             title, justify="left" if is_text else "right", no_wrap=position > 0, overflow="fold"
         )
     for cells in zip(*columns.values(), strict=True):
-        coloured = (Text(each, COLOURS.get(tone(each), "")) for each in cells[1:])
+        coloured = (literal(each, COLOURS.get(tone(each), "")) for each in cells[1:])
         table.add_row(literal(cells[0]), *coloured)
     return table
 

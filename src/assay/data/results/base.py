@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from assay.core.errors import InputError, suggest
 from assay.core.text import shorten
+from assay.data.limits import MAX_SCORE
 from assay.data.numbers import DecimalMark
 from assay.data.table import cell_text, plain_name
 
@@ -94,10 +95,17 @@ class Collector:
         facts: object,
         **fields: Any,
     ) -> None:
+        # A log may hold any JSON in place of a score or a name.
+        score = None if score is None else float(score)
+        if abs(score or 0) > MAX_SCORE:
+            raise InputError(
+                f"{self._source}: the score of {shorten(cell_text(id))} is infinite or vast. "
+                "Have the scorer return a number."
+            )
         known = facts.items() if isinstance(facts, dict) else ()
         simple = {name: each for name, each in known if not isinstance(each, dict | list)}
         row = {"id": cell_text(id), "score": score, "facts": simple, "fields": fields}
-        self._rows[model, metric].append(row)
+        self._rows[cell_text(model), tuple(map(cell_text, metric))].append(row)
 
     def results(self) -> list[Results]:
         def gathered(rows: list[dict[str, Any]], part: str) -> dict[str, Sequence[Any]]:

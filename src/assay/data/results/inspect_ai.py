@@ -38,8 +38,6 @@ def is_archive(path: Path) -> bool:
 
 
 def read_archive(path: Path) -> list[Results]:
-    import zstandard
-
     try:
         with (
             understood_as(path, _FORMAT),
@@ -55,14 +53,9 @@ def read_archive(path: Path) -> list[Results]:
             header = load(next((name for name in _HEADERS if name in names), _HEADERS[0]))
             samples = (load(n) for n in names if n.startswith("samples/") and n.endswith(".json"))
             return read_log(path, header, samples)
-    except (
-        zipfile.BadZipFile,
-        zstandard.ZstdError,
-        zlib.error,
-        struct.error,
-        EOFError,
-        RuntimeError,
-    ) as error:
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Each method of packing has errors of its own.
         raise InputError(f"{path} is damaged ({shorten(str(error))}). Copy it again.") from None
 
 
@@ -70,7 +63,7 @@ def _member(archive: zipfile.ZipFile, file: IO[bytes], name: str) -> bytes:
     import zstandard
 
     entry = archive.getinfo(name)
-    if entry.file_size > MAX_BYTES:
+    if max(entry.file_size, entry.compress_size) > MAX_BYTES:
         raise too_large(f"{archive.filename}, {name},")
     if entry.compress_type != _ZSTANDARD:
         return archive.read(name)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from assay.core.errors import InputError
+from assay.core.files import user_path
 from assay.data.binary_tables import is_saved_dataset
 from assay.data.decoding import decode, evident_encoding, read_bytes
 from assay.data.json_tables import json_values
@@ -14,7 +15,8 @@ from assay.data.results.tables import expected_names, table_results
 
 
 def read_results(source: TableSource, reading: Reading) -> list[Results]:
-    results = _read_log(Path(source).expanduser()) if isinstance(source, str | Path) else None
+    is_named = isinstance(source, str | Path)
+    results = _read_log(user_path(str(source)), reading.encoding) if is_named else None
     if results is None:
         table = read_table(source, expected_names(reading), encoding=reading.encoding)
         return table_results(table, reading)
@@ -23,7 +25,7 @@ def read_results(source: TableSource, reading: Reading) -> list[Results]:
     return results
 
 
-def _read_log(path: Path) -> list[Results] | None:
+def _read_log(path: Path, encoding: str | None) -> list[Results] | None:
     if files := lm_eval.sample_files(path):
         return lm_eval.read_lm_eval(path, files)
     if path.is_dir():
@@ -38,7 +40,7 @@ def _read_log(path: Path) -> list[Results] | None:
         return None
     if inspect_ai.is_archive(path):
         return inspect_ai.read_archive(path)
-    document = _first_json_value(path)
+    document = _first_json_value(path, encoding)
     if lm_eval.is_sample(document):
         return lm_eval.read_lm_eval(path, [path])
     if inspect_ai.is_log(document):
@@ -50,7 +52,7 @@ def _read_log(path: Path) -> list[Results] | None:
     return None
 
 
-def _first_json_value(path: Path) -> Any:
+def _first_json_value(path: Path, encoding: str | None) -> Any:
     content = read_bytes(path)
     head = content[:400].decode(evident_encoding(content) or "utf-8", "ignore").lstrip()
     if head.startswith("<?xml"):
@@ -59,4 +61,4 @@ def _first_json_value(path: Path) -> Any:
         )
     if not head.startswith("{"):
         return None
-    return next(json_values(decode(content, str(path), None, []), str(path)))[1]
+    return next(json_values(decode(content, str(path), encoding, []), str(path)), (0, None))[1]

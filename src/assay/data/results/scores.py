@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from assay.core.errors import InputError
 from assay.core.text import shorten
+from assay.data.limits import MAX_SCORE
 from assay.data.numbers import plain_numbers
 from assay.data.results.base import Reading
 from assay.data.table import Table, cell_text
@@ -16,7 +17,6 @@ from assay.data.table import Table, cell_text
 _RIGHT = "true yes y t pass passed correct right success ok c wahr vrai verdadero ✓ ✔ ✅"
 _WRONG = "false no n f fail failed incorrect wrong failure i falsch faux falso ✗ ✘ ❌"
 _ABSENT = "na n/a #n/a <na> nan null none error err timeout - – — ?"
-_LARGEST_SCORE = 1e100
 SCORE_WORDS = {
     **dict.fromkeys(_RIGHT.split(), 1.0),
     **dict.fromkeys(_WRONG.split(), 0.0),
@@ -32,7 +32,7 @@ def read_scores(table: Table, column: str, reading: Reading) -> NDArray[np.float
         scores = _plain(cells)
     if scores is None:
         scores = _spelled(table, cells, column, reading)
-    if (endless := np.abs(scores) > _LARGEST_SCORE).any():
+    if (endless := np.abs(scores) > MAX_SCORE).any():
         raise InputError(
             f"{table.where(int(endless.argmax()))}: {column} is infinite or vast. Give a number, "
             "or leave the cell empty for an error."

@@ -11,7 +11,7 @@ from assay.core.text import counted, shorten
 from assay.data.results.base import Reading, Results
 from assay.data.results.scores import read_scores
 from assay.data.suite import GROUP_NAMES, ID_NAMES
-from assay.data.table import Table, cell_text, check_size, is_blank, plain_name
+from assay.data.table import Table, all_names, cell_text, check_size, is_blank, plain_name
 
 RESULT_COLUMNS = {
     "id": [*ID_NAMES, "instruction_id", "prompt_id", "test_id", "case_id", "item"],
@@ -63,12 +63,14 @@ _SIDES = ("baseline", "candidate")
 def expected_names(reading: Reading) -> set[str]:
     given = [*reading.metrics, *reading.models, *reading.columns.values()]
     sides = [f"{side}{ending}" for side in _SIDES for ending in ("", "_score")]
-    known = [name for role, names in RESULT_COLUMNS.items() for name in (role, *names)]
+    known = all_names(RESULT_COLUMNS)
     return {"score", *_SCORE_NAMES, *sides, *known, *map(plain_name, given)}
 
 
 def table_results(table: Table, reading: Reading) -> list[Results]:
     _flatten(table)
+    if not table.columns:
+        raise InputError(f"{table.source} holds only empty objects. Give each row a score.")
     _join_instruction_and_input(table)
     # `answer` is as often the model's own as the right one, so only the other names are trusted.
     chosen = {"answer": next(iter(table.matching(RESULT_COLUMNS["answer"])), ""), **reading.columns}
@@ -198,8 +200,7 @@ def _score_columns(
     if nested:
         return {column: ("", column.partition(".")[2]) for column in nested}
     raise InputError(
-        f"{table.source} has no score column; it has "
-        f"{shorten(', '.join(map(repr, table.columns)), 300)}. "
+        f"{table.source} has no score column; it has {table.listing()}. "
         "Name it with --metric, or name two models' columns with --baseline and --candidate."
     )
 

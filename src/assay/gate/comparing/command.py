@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from assay import __version__
 from assay.core.errors import InputError, suggest
 from assay.core.report import Finding, Guarantee, Report
 from assay.core.text import counted
@@ -23,7 +22,7 @@ from assay.gate.evidence import MOST_SLICES, examples_of, slices_of
 from assay.gate.scores import Scores
 from assay.gate.store import RUN_FILE
 from assay.gate.wording import LIKE_THE_SUITE, overall_summary, paired_finding
-from assay.render.output import refuse_overwrite, write_reports
+from assay.render.output import delivered, refuse_overwrite
 from assay.stats.arguments import Floats, check_alpha, range_width, resolve_tolerance
 from assay.stats.single_look import gaffke_interval, t_interval
 
@@ -109,11 +108,9 @@ def compare(
             role: {"name": each.model or each.source, "source": each.source, "format": each.format}
             for role, each in zip(("baseline", "candidate"), pairs[0], strict=True)
         },
-        settings={"assay": __version__, "common_items_only": common},
+        settings={"common_items_only": common},
     )
-    if out is not None:
-        write_reports(report, Path(out))
-    return report
+    return delivered(report, None if out is None else Path(out))
 
 
 def _decide(

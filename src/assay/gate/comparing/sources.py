@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from assay.core.errors import InputError, suggest
+from assay.core.files import user_path
 from assay.core.messages import transcript
 from assay.core.text import digest, shorten
 from assay.data.reader import TableSource
@@ -24,7 +25,7 @@ Pair = tuple[Results, Results]
 
 def load(source: TableSource, reading: Reading) -> list[Results]:
     if isinstance(source, str | Path):
-        path = Path(source).expanduser()
+        path = user_path(source)
         folder = path.parent if path.name in (RUN_FILE, REPORT_FILE) else path
         if (folder / RUN_FILE).is_file():
             results = _read_run(folder)

@@ -9,7 +9,7 @@ import numpy as np
 
 from assay.checks.base import Scale
 from assay.core.errors import InputError
-from assay.core.text import digest, shorten
+from assay.core.text import digest
 from assay.data.growing import follow_file, read_standard_input
 from assay.data.reader import TableSource, read_table
 from assay.data.results.base import Reading
@@ -82,8 +82,7 @@ def _batch(table: Table, reading: Reading) -> Batch:
     if len(results) != 2 or any(len(each.ids) < len(table) for each in results):
         raise InputError(
             f"A watch takes one pair in each row: one column of scores for each model, and ids "
-            f"that don't repeat. {table.source} has "
-            f"{shorten(', '.join(map(repr, table.columns)), 300)}. "
+            f"that don't repeat. {table.source} has {table.listing()}. "
             "Name two columns with --baseline and --candidate."
         )
     keys = list(results[0].ids) if results[0].identified else None
