@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup
 READY := .venv/.ready
 
-.PHONY: setup demo demo-repair bench test test-slow lint format docs
+.PHONY: setup demo demo-repair bench test test-slow lint format docs surface
 
 setup: $(READY)
 
@@ -45,3 +45,6 @@ format: setup
 
 docs: setup
 	$(BIN)/python -m docs.generate
+
+surface: setup
+	$(BIN)/python -m tests.support.surface

@@ -12,8 +12,8 @@ from random import Random
 import numpy as np
 import torch
 
+from assay import train_contrastive
 from assay.judges.explaining.sensitivity import estimate
-from assay.training.contrastive import train_contrastive
 from assay.training.contrastive.quality import quality
 from claims.duci import digits
 

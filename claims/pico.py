@@ -75,7 +75,7 @@ def share(flags):
 def real(suite, seed):
     with tempfile.TemporaryDirectory() as name:
         report = assay.judge_rank(
-            models=POOL, suite=suite, prompts=20, max_tokens=24, seed=seed, out=name
+            models=POOL, suite=suite, items=20, max_tokens=24, seed=seed, out=name
         )
         answers, reviews = (
             list(map(json.loads, Path(name, file).read_text().splitlines()))

@@ -82,7 +82,5 @@ def run(data, seed):
             ]
         for number, (title, model) in enumerate(models.items()):
             out = folder / str(number)
-            report = assay.judge_explain(
-                model, pairs=pairs, comparisons=COMPARISONS, seed=seed, out=out
-            )
+            report = assay.judge_explain(model, pairs=pairs, items=COMPARISONS, seed=seed, out=out)
             describe(title, report, out)

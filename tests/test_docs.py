@@ -4,15 +4,34 @@ import shutil
 from pathlib import Path
 
 import pytest
+import typer.main
 import yaml
 from typer.testing import CliRunner
 
 from assay.cli.app import app
+from assay.cli.options import with_ray_value
 from assay.gate.config import build_config
+from assay.training.kinds import RecipeKind
 from docs import generate
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def parse_only(words):
+    """For a command that needs the reader's own models and files."""
+    command = typer.main.get_command(app)
+    while hasattr(command, "commands"):
+        command, words = command.commands[words[0]], words[1:]
+    command.make_context("assay", words)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*/*.yaml")), ids=lambda x: x.stem)
+def test_example_settings_are_valid(path):
+    if "data" in (settings := yaml.safe_load(path.read_text())) or "kind" in settings:
+        assert RecipeKind.load(path).stored()["format"] == 1
+    else:
+        assert build_config({"baseline": "a", "candidate": "b"}, None, path, {}).checks
 
 
 def test_the_reference_is_current():
@@ -34,6 +53,10 @@ def test_examples_run_and_links_lead_somewhere(page):
             assert build_config(
                 {"baseline": None, "candidate": None}, None, "example.yaml", {}
             ).checks
+        elif language == "console":
+            for line in block.replace("\\\n", " ").splitlines():
+                if words := re.match(r"(?:.*\| )?assay ([^|>]*)", line):
+                    parse_only(with_ray_value(shlex.split(words[1], comments=True)))
         elif language == "sh":
             for line in block.splitlines():
                 status = re.search(r"# exits with (\d)", line)

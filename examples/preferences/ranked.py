@@ -8,12 +8,12 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from assay.core.messages import user_turn
-from assay.models import Score, open_model
+from assay.models import Message, Score, open_model
 
 lines = (Path(__file__).parent / "data/held-out.jsonl").read_text(encoding="utf-8").splitlines()
 asked = [
-    Score(user_turn(x["prompt"]), (x["chosen"], x["rejected"])) for x in map(json.loads, lines)
+    Score((Message("user", x["prompt"]),), (x["chosen"], x["rejected"]))
+    for x in map(json.loads, lines)
 ]
 
 

@@ -48,6 +48,7 @@ if TYPE_CHECKING:
         train_robust,
     )
     from assay.training.command import train
+    from assay.training.contrastive.command import train_contrastive
     from assay.training.recipe import Recipe
 
 __version__ = "0.1.0"
@@ -98,6 +99,7 @@ __all__ = [
     "scan_trigger",
     "scan_watermark",
     "train",
+    "train_contrastive",
     "train_on_poisoned_graph",
     "train_on_poisoned_images",
     "train_purifier",
@@ -152,12 +154,13 @@ _HOMES = {
         "train_robust",
     ],
     "assay.training.command": ["train"],
+    "assay.training.contrastive.command": ["train_contrastive"],
     "assay.training.recipe": ["Recipe"],
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("render", "stats", "testing"):
+    if name in ("checks", "models", "render", "stats", "testing"):
         return import_module(f"assay.{name}")
     for module, names in _HOMES.items():
         if name in names:

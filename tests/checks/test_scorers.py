@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 import assay
 from assay import InputError
-from assay.checks import SCORERS, ReplyScorer
+from assay.checks import ReplyScorer
 from assay.checks.extraction import extract_choice, extract_number
+from assay.checks.spec import SCORERS
 from assay.models import Model, Reply
 from assay.models.replies import text_reply
 from tests.support.suites import right, sums

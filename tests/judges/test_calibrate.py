@@ -146,7 +146,7 @@ def test_a_copy_of_the_ratings_and_a_useless_fit_are_pointed_out():
     assert "almost perfect for 'overall'" in calibrate(rows).warnings[-1]
     for row, other in zip(rows, np.random.default_rng(1).permutation(60), strict=True):
         row["rating"] = other
-    report = calibrate(rows, skip="overall")
+    report = calibrate(rows, ignore="overall")
     low, high = report.findings[0].interval
     assert low < 0 < high
     assert "not shown to beat chance" in report.warnings[-1]

@@ -101,7 +101,7 @@ def test_models_share_rewrites_only_where_they_agree():
 def test_the_files_labels_and_order_do_not_matter_and_a_prompt_counts_once():
     rows = [row | {"prompt": f"Q{n % 5}"} for n, row in enumerate(comparisons(30))]
     swapped = [x | {"chosen": x["rejected"], "rejected": x["chosen"]} for x in rows[::-1]]
-    plain, other = (explain(linear(WEIGHTS), pairs=x, comparisons=20)[1] for x in (rows, swapped))
+    plain, other = (explain(linear(WEIGHTS), pairs=x, items=20)[1] for x in (rows, swapped))
     assert plain["first"].items == 5
     assert [(x.value, x.interval) for x in plain.values()] == [
         (x.value, x.interval) for x in other.values()

@@ -284,7 +284,7 @@ def test_a_pool_needs_three_different_models(models, message):
 def test_a_pool_of_endpoints_keeps_its_reviews_without_out(server):
     server.on_item = lambda prompt, body: chat(member("m", body["model"][1], [])(prompt))
     flags = [word for n in range(3) for word in ("--model", server.model(f"m{n}"))]
-    result = invoke(*flags, "--suite", write_jsonl("s.jsonl", TASKS), "--prompts", "2", "--json")
+    result = invoke(*flags, "--suite", write_jsonl("s.jsonl", TASKS), "--items", "2", "--json")
     assert json.loads(result.stdout)["findings"][0]["name"] == server.model("m2")
     (saved,) = Path("assay-runs").glob("*/judgments.jsonl")
     assert len(saved.read_text().splitlines()) == 6
@@ -292,7 +292,7 @@ def test_a_pool_of_endpoints_keeps_its_reviews_without_out(server):
 
 def test_a_large_pool_keeps_to_its_budget():
     pool = [f"m{n}" for n in range(12)]
-    budget = Budget(prompts=None, rivals=2, reviewers=3, max_tokens=1)
+    budget = Budget(items=None, rivals=2, reviewers=3, max_tokens=1)
     duties = assign([pool], pool, budget, random.Random(0))
     reviews = Counter(match for matches in duties.values() for match in matches)
     assert set(reviews.values()) == {3}

@@ -11,10 +11,11 @@ from safetensors.torch import load_file, save_file
 import assay
 from assay import InputError, RunError
 from assay.core.messages import user_turn
-from assay.models import Generate, Score
+from assay.models import Embed, Generate, Score
 from assay.models.local import hardware, network
 from assay.models.local.prompting import Prompter
 from assay.models.local.quantization import round_to_grid, round_weights
+from claims.toy import toy_encoder
 from tests.support.suites import sums
 from tests.support.tiny import (
     TEMPLATE,
@@ -461,3 +462,12 @@ def test_batch_size_alone_shows_no_regression_in_bfloat16(tiny):
     )
     assert report.verdict == "pass"
     assert [facts["batch_size"] for facts in report.models.values()] == [1, 8]
+
+
+@pytest.mark.parametrize("settings", [{"pooling_mode": "max"}, {"pooling_mode_max_tokens": True}])
+def test_an_unknown_pooling_is_refused(settings):
+    folder = toy_encoder(Path("bert"), ["a"])
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text(json.dumps(settings))
+    with pytest.raises(InputError, match="pools by max"):
+        answers(opened(folder)[0], [Embed("a")])

@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
+from assay import train_contrastive
 from assay.core.errors import InputError
 from assay.models.accounting import composed_epsilon
-from assay.training.contrastive import gradients, train_contrastive
+from assay.training.contrastive import gradients
 from assay.training.contrastive.settings import Privacy
 from assay.training.contrastive.steps import PrivateSteps
 

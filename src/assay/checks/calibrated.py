@@ -16,6 +16,7 @@ from assay.checks.base import Check, Decoding, Outcome, Panel
 from assay.checks.reply import Grade, Missing, ReplyCheck, ReplyScorer
 from assay.checks.spec import CheckSpec
 from assay.core.errors import InputError, require_format, suggest
+from assay.core.files import user_path
 from assay.core.options import Options
 from assay.core.text import digest
 from assay.data.decoding import read_bytes
@@ -199,7 +200,7 @@ class Calibrated(ReplyScorer):
 
     @cached_property
     def _path(self) -> Path:
-        path = self.file.expanduser()
+        path = user_path(self.file)
         return path / CALIBRATION_FILE if path.is_dir() else path
 
     @cached_property

@@ -10,6 +10,7 @@ from assay.checks.base import Check, Decoding, Scorer
 from assay.checks.builtin import PREFIX
 from assay.checks.number import gold_numbers
 from assay.core.errors import InputError
+from assay.core.files import user_path
 from assay.core.functions import anchor_function, function_name
 from assay.core.options import Options
 from assay.core.registry import Registry
@@ -166,7 +167,7 @@ class CheckSpec(Options):
                 options["function"] = anchor_function(options["function"], folder)
             for name in ("schema", "file"):
                 if isinstance(options.get(name), str | Path):
-                    options[name] = str((folder / Path(options[name]).expanduser()).resolve())
+                    options[name] = str((folder / user_path(options[name])).resolve())
             if isinstance(options.get("held_out"), str | Path):
                 options["held_out"] = anchor_source(str(options["held_out"]), folder)
             if isinstance(metrics := options.get("metrics"), Mapping):

@@ -1,9 +1,10 @@
 """The list of commands. Each imports the library only when it runs."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from assay import __version__
 from assay.cli import drift, gate, inside, mending, reports, results, scans
@@ -13,7 +14,25 @@ from assay.cli.judge.explain import explain as explain_judge
 from assay.cli.options import with_ray_value
 from assay.cli.privacy import budget, canaries, counts, membership, usage
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+_ORDER = "audit explain repair compare watch profile train scan judge certify privacy report list"
+
+
+class _Commands(TyperGroup):
+    """The main job comes first, and without boxes the list fits a screen of 24 lines."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return sorted(self.commands, key=_ORDER.split().index)
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        summary, statuses = (self.help or "").split("\n\n")
+        lines = [f"  {x:<9}{self.commands[x].help}" for x in self.list_commands(ctx)]
+        usage = "Usage: assay COMMAND [--help], or assay --version"
+        formatter.write("\n".join([summary, "", usage, "", *lines, "", statuses]))
+
+
+app = typer.Typer(
+    cls=_Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+)
 app.command()(gate.audit)
 explain = typer.Typer(
     no_args_is_help=True, help="Find the cause of a failed check, or look inside a model."
@@ -79,7 +98,7 @@ def _root(
 ) -> None:
     """Tell whether a changed model is worse, with a statistical guarantee.
 
-    Exit status: 0 pass or done, 1 fail, 2 bad input, 3 undecided, 4 the run broke.
+    Exit status: 0 pass or done, 1 fail, 2 bad input, 3 undecided, 4 broken run.
     """
 
 

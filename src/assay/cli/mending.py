@@ -209,7 +209,7 @@ def repair(
     column: o.Column = None,
     encoding: o.Encoding = None,
 ) -> None:
-    """Retrain without the rows at fault, or unlearn them, and audit the result."""
+    """Mend a failed audit, and check the result on unseen items."""
     flags = dict(locals())
     with guarded():
         arguments = o.library_arguments({**flags, "rows": None if rows is None else _rows(rows)})

@@ -44,7 +44,7 @@ def report(
 
 
 def catalogue(as_json: o.Json = False) -> None:
-    """List the built-in checks, the scorers, the kinds of model, and the parts of a recipe."""
+    """List the checks, scorers, kinds of model and parts of a recipe."""
     with guarded():
         from assay.render.terminal import to_listing
 

@@ -51,7 +51,7 @@ def compare(
     encoding: o.Encoding = None,
     decimal: o.Decimal = None,
 ) -> None:
-    """Decide the same from results that you already have."""
+    """Decide as an audit does, from results that you already have."""
     flags = dict(locals())
     with guarded():
         report = assay.compare(**o.library_arguments(flags))

@@ -6,7 +6,8 @@ from typing import Any, Literal, Unpack
 
 from assay.core.errors import InputError, require_extra
 from assay.core.options import without_none
-from assay.core.report import Finding, Report
+from assay.core.progress import Progress
+from assay.core.report import Report
 from assay.gate.asking import Settings
 from assay.models.spec import ModelLike, ModelSpec
 from assay.training.recipe import RecipeLike
@@ -29,7 +30,7 @@ def explain_data(
     encoding: str | None = None,
     scorer: Callable[..., Any] | None = None,
     out: str | Path | None = None,
-    progress: Callable[[list[Finding]], None] | None = None,
+    progress: Progress | None = None,
 ) -> Report:
     """Rank the training rows behind each failed check, and with a recipe, confirm them.
 
@@ -95,7 +96,7 @@ def explain_layers(
     side: Literal["baseline", "candidate"] | None = None,
     items: int = 200,
     out: str | Path | None = None,
-    progress: Callable[[list[Finding]], None] | None = None,
+    progress: Progress | None = None,
 ) -> Report:
     """Probe each layer of a local model for sycophancy, and measure its attention on images.
 
@@ -127,7 +128,7 @@ def explain_drift(
     safety: str | Path,
     rank: int = 32,
     out: str | Path | None = None,
-    progress: Callable[[list[Finding]], None] | None = None,
+    progress: Progress | None = None,
     **settings: Unpack[Settings],
 ) -> Report:
     """Measure, layer by layer, how far a fine-tune moved the features behind a rule.

@@ -65,7 +65,7 @@ def _add_chances(finding: Finding, plan: Plan, config: RunConfig) -> None:
         forecast,
         tolerance=share,
         alpha=config.alpha,
-        checks=len(config.checks),
+        checks=config.check_count,
         items=config.most_units(len(plan.units)),
     )
     drop = min(2 * share or _USUAL_DROP, 1.0)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from assay.core.errors import AssayError
+from assay.core.files import user_path
 from assay.core.functions import load_function
 from assay.core.text import loosely
 from assay.models.base import Model
@@ -52,7 +53,7 @@ def is_classifier(spec: ModelSpec) -> bool:
 
 def _settings(spec: ModelSpec) -> dict[str, Any]:
     with suppress(Exception):
-        path = Path(str(spec.model)).expanduser() / "config.json"
+        path = user_path(str(spec.model)) / "config.json"
         if not path.parent.exists():
             from huggingface_hub import hf_hub_download
 

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from assay.core.errors import InputError, RunError
+from assay.core.files import user_path
 from assay.core.options import without_none
 from assay.core.text import digest
 from assay.models.base import Ability, Model
@@ -46,7 +46,7 @@ def _embedder_spec(spec: ModelSpec, stored: Embedder) -> ModelSpec:
 class FittedReward(Model):
     def __init__(self, spec: ModelSpec) -> None:
         self.name = str(spec.model)
-        folder = Path(self.name.removeprefix("fitted:")).expanduser()
+        folder = user_path(self.name.removeprefix("fitted:"))
         self._manifest = read_manifest(folder / FITTED_FILE)
         self._head = read_head(folder / WEIGHTS_FILE, self._manifest)
         self._content = digest(file_digest(folder / WEIGHTS_FILE), self._manifest.combine)

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 
 from assay.core.errors import InputError, require_extra
+from assay.core.files import user_path
 from assay.core.registry import Registry
 from assay.models.base import Model
 from assay.models.spec import ModelSpec
@@ -54,7 +54,7 @@ def open_local(specs: Sequence[ModelSpec]) -> Sequence[Model]:
     """A Hugging Face name or folder, a PEFT adapter or a GGUF file, run on this machine."""
     for spec in specs:
         name = str(spec.model)
-        if not name or (name.startswith((".", "/", "~")) and not Path(name).expanduser().exists()):
+        if not name or (name.startswith((".", "/", "~")) and not user_path(name).exists()):
             raise InputError(f"There is no model at {name!r}. Check the path.")
     require_extra("local", f"The local model {specs[0].model}", "torch", "transformers", "peft")
     from assay.models.local.opening import open_checkpoints

@@ -7,7 +7,7 @@ from typing import Literal
 
 from assay import __version__
 from assay.core.errors import InputError, suggest
-from assay.core.files import write_text, writing
+from assay.core.files import user_path, write_text, writing
 from assay.core.report import Report
 from assay.render.html import to_html
 from assay.render.junit import to_junit
@@ -58,9 +58,10 @@ def claim_folder(folder: Path, *others: str) -> None:
 
 def claimed(out: str | Path | None, *others: str) -> Path | None:
     """As `claim_folder`, for a command that need not write anything."""
-    if out is not None:
-        claim_folder(Path(out), *others)
-    return None if out is None else Path(out)
+    if out is None:
+        return None
+    claim_folder(folder := user_path(out), *others)
+    return folder
 
 
 def delivered(report: Report, folder: Path | None) -> Report:

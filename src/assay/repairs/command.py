@@ -6,8 +6,10 @@ from typing import Any
 
 from assay.checks.spec import CheckSpec
 from assay.core.errors import require_extra
+from assay.core.files import user_path
 from assay.core.options import without_none
-from assay.core.report import Finding, Report
+from assay.core.progress import Progress
+from assay.core.report import Report
 from assay.training.recipe import RecipeLike
 
 
@@ -31,7 +33,7 @@ def repair(
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
     scorer: Callable[..., Any] | None = None,
-    progress: Callable[[list[Finding]], None] | None = None,
+    progress: Progress | None = None,
 ) -> Report:
     """Remove what some training rows taught, and audit the result on unseen items.
 
@@ -89,4 +91,4 @@ def repair(
         encoding=encoding,
     )
     remedy = Remedy.parse(given, "The arguments")
-    return run_repair(FailedRun(run, scorer), remedy, recipe, Path(out).expanduser(), progress)
+    return run_repair(FailedRun(run, scorer), remedy, recipe, user_path(out), progress)

@@ -6,6 +6,7 @@ from typing import Any, Self
 from pydantic import field_serializer, field_validator
 from pydantic_core import to_jsonable_python
 
+from assay.core.files import user_path
 from assay.core.functions import function_name
 from assay.gate.config import RunConfig, anchored_config, build_config, check_config, read_config
 from assay.models.spec import GIVEN_IN_PYTHON, ModelSpec
@@ -52,7 +53,7 @@ class Audited(RecipeKind):
     def anchored(self, folder: Path) -> Self:
         audit = self.audit
         if isinstance(audit, str):
-            audit = str((folder / Path(audit).expanduser()).resolve())
+            audit = str((folder / user_path(audit)).resolve())
         elif audit is not None:
             audit = anchored_config(check_config(audit, "The recipe's audit"), folder)
         return super().anchored(folder).model_copy(update={"audit": audit})

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import yaml
 
 from assay.core.errors import InputError, require_format
-from assay.core.files import write_text
+from assay.core.files import user_path, write_text
 from assay.core.options import Options, PathText
 from assay.core.progress import Progress
 from assay.core.registry import Registry
@@ -53,7 +53,7 @@ class RecipeKind(Options, ABC):
             x: anchor_source(path, folder) for x in self.files if (path := getattr(self, x))
         }
         if self.out is not None:
-            changes["out"] = str(folder / Path(self.out).expanduser())
+            changes["out"] = str(folder / user_path(self.out))
         return self.model_copy(update=changes)
 
     @classmethod
@@ -120,7 +120,7 @@ def recipe_settings(recipe: AnyRecipe) -> tuple[dict[str, Any], str, Path]:
     """A recipe's settings, what to call it, and where its paths start."""
     if isinstance(recipe, Mapping | RecipeKind):
         return dict(recipe), "The recipe", Path.cwd()
-    path = Path(str(recipe)).expanduser()
+    path = user_path(str(recipe))
     path = path / RECIPE_FILE if path.is_dir() else path
     values = read_yaml(path)
     if not isinstance(values, dict):

@@ -4,6 +4,7 @@ from collections.abc import Set
 from pathlib import Path
 
 from assay.core.errors import InputError
+from assay.core.files import user_path
 from assay.training import saving
 from assay.training.kinds import RECIPE_FILE, SAVED_MARK, AnyRecipe, RecipeKind
 from assay.training.recipe import has_saved_recipe
@@ -19,7 +20,7 @@ def output_folder(
     given: AnyRecipe, recipe: RecipeKind, out: str | Path | None, *, resume: bool
 ) -> Path:
     if out is not None or recipe.out is not None:
-        return Path(str(out or recipe.out)).expanduser()
+        return user_path(str(out or recipe.out))
     if resume and isinstance(given, str | Path):
         return Path(given) if Path(given).is_dir() else Path(given).parent
     raise InputError("Say where to write the model: `out:` in the recipe, or --out DIR.")

@@ -13,8 +13,7 @@ from assay import InputError, RunError
 from assay.certificates.domain.reading import cut, read_texts, split_up
 from assay.cli.app import app
 from assay.core.messages import user_turn
-from assay.models import Generate, Reply, Score
-from assay.models.guarded import open_guard
+from assay.models import Generate, Reply, Score, open_guard
 from assay.models.local.draws import Draw, Drawn
 from assay.models.local.language_model import LanguageModel
 from assay.models.spec import ModelSpec

@@ -12,9 +12,9 @@ import transformers
 from tokenizers import Tokenizer, decoders, models
 
 from assay.core.messages import user_turn
-from assay.models import Generate
+from assay.models import Generate, open_guard
 from assay.models.behind import Behind
-from assay.models.guarded import bound, open_guard
+from assay.models.guarded import bound
 from assay.models.guarded.folder import Manifest, save_guard
 from assay.models.guarded.guides import NgramGuide, Splitter, open_language_model
 from assay.models.guarded.ngrams import Ngrams

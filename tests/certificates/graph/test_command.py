@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 import assay
 from assay import InputError, RunError
-from assay.certificates.graph import load_voting_model
+from assay.certificates.graph import open_voting_model
 from assay.certificates.graph.picture import draw
 from assay.cli.app import app
 from assay.data.graphs import Graph, read_graphs
@@ -73,7 +73,7 @@ def test_the_report_and_the_saved_model_agree(saved):
     assert label.guarantee.kind == "proof"
     assert label.value == np.mean([row["label_changes"] for row in rows(saved).values()]) > 0
     assert explanation.pictures
-    model, graphs = load_voting_model(saved), {x.name: x for x in read_graphs(EXAMPLES).graphs}
+    model, graphs = open_voting_model(saved), {x.name: x for x in read_graphs(EXAMPLES).graphs}
     for name, row in rows(saved).items():
         # As a user would give it: both directions, in another order.
         ends = torch.tensor(graphs[name].pairs).T.flip(1)
@@ -113,7 +113,7 @@ def test_a_changed_folder_is_refused_and_runs_no_code(saved, change, message):
     path = Path(shutil.copytree(saved, "copy"), "voting-model.json")
     path.write_text(change(path.read_text()))
     with pytest.raises(InputError, match=message):
-        load_voting_model("copy")
+        open_voting_model("copy")
     assert not Path("ran").exists()
 
 
@@ -127,10 +127,10 @@ def test_own_module_and_explainer_are_copied_and_can_be_loaded_again():
     assert torch.equal(state, torch.get_rng_state())
     assert not torch.are_deterministic_algorithms_enabled()
     ((name, row),) = rows("run").items()
-    loaded = load_voting_model("run", Net, explainer)
+    loaded = open_voting_model("run", Net, explainer)
     assert loaded.certify(RINGS[int(name)]).edge_votes == row["edge_votes"]
     with pytest.raises(InputError, match="answer differently"):
-        load_voting_model("run", Net(lambda scores: -scores), explainer)
+        open_voting_model("run", Net(lambda scores: -scores), explainer)
 
 
 def sequential(features, classes):
@@ -168,7 +168,7 @@ def test_given_weights_vote_as_they_are():
     save_file((module := Net()).state_dict(), "own.safetensors")
     settings = SMALL | {"epochs": 0}
     assay.certify_graph(RINGS, model=Net, weights="own.safetensors", out="run", **settings)
-    loaded = load_voting_model("run", Net).voter.classifier.module
+    loaded = open_voting_model("run", Net).voter.classifier.module
     assert torch.equal(loaded.layer.lin.weight, module.layer.lin.weight)
 
 

@@ -44,7 +44,7 @@ def test_verdicts_equal_enumeration(library):
 @pytest.mark.parametrize("library", oracle.LIBRARIES)
 def test_the_solver_alone_is_right_from_the_coarsest_precision(library, solver_alone):
     for seed in range(10, 20):
-        agrees_with_enumeration(library, seed, precision=1)
+        agrees_with_enumeration(library, seed, resolution=1)
 
 
 @pytest.mark.parametrize("library", oracle.LIBRARIES)
@@ -155,10 +155,10 @@ def test_a_spurious_witness_raises_the_precision(solver_alone):
     small = [split(0, 1, leaf(-0.01), leaf(0.01))] * 5
     path = write_dump([*small, split(1, 1, leaf(0), split(0, 1, leaf(-0.2), leaf(0.9)))])
     report = assay.certify_trees(
-        path, classes=2, features="f0", base_score=0.5, confidence=0.6, precision=1
+        path, classes=2, features="f0", base_score=0.5, confidence=0.6, resolution=1
     )
     assert report.verdict == "pass"
-    assert report.findings[0].details["precision"] > 1
+    assert report.findings[0].details["resolution"] > 1
 
 
 def test_rows_within_rounding_of_a_flip_decide_nothing_without_the_library():

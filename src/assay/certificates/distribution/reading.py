@@ -16,6 +16,7 @@ import numpy as np
 
 from assay.certificates.distribution.tree import MAX_ELEMENTS, MAX_TOTAL, Integers
 from assay.core.errors import InputError
+from assay.core.files import user_path
 from assay.core.text import shorten
 from assay.data.decoding import decode, read_bytes
 from assay.data.numbers import DecimalMark, plain_numbers
@@ -53,7 +54,7 @@ class Reader:
             known |= set(map(plain_name, self.columns.values()))
             pairs = self._rows(read_table(source, known, encoding=self.encoding))
         elif isinstance(source, str | Path):
-            content = read_bytes(Path(source).expanduser())
+            content = read_bytes(user_path(source))
             lines = re.split(r"[\r\n]+", decode(content, str(source), self.encoding, self.notes))
             pairs = Counter(line for line in lines if line.strip()).items()
         elif isinstance(source, Mapping):

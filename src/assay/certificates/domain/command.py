@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +14,8 @@ from assay.certificates.domain.run import Calibration, Plan, Result, certify, sa
 from assay.core.errors import InputError, require_extra
 from assay.core.files import write_text
 from assay.core.options import without_none
-from assay.core.report import Finding, Report
+from assay.core.progress import Progress
+from assay.core.report import Report
 from assay.core.text import counted
 from assay.data.plain_files import Sources
 from assay.gate.asking import Settings
@@ -42,7 +43,7 @@ def certify_domain(
     guide_width: int = 128,
     epochs: float = 3,
     held_out: float = 0.2,
-    max_items: int = 500,
+    items: int = 500,
     own_replies: int = 64,
     alpha: float = 0.05,
     seed: int = 0,
@@ -53,7 +54,7 @@ def certify_domain(
     template: str | None = None,
     revision: str | None = None,
     out: str | Path | None = None,
-    progress: Callable[[list[Finding]], None] | None = None,
+    progress: Progress | None = None,
     **settings: Unpack[Settings],
 ) -> Report:
     """Put a guard on a model, and bound its chance of returning each out-of-domain text.
@@ -79,8 +80,8 @@ def certify_domain(
             several, the one that best predicts unseen in-domain text is used.
         guide_width: The transformer's hidden size, a multiple of 32.
         epochs: The transformer's passes over the text.
-        held_out: The share of the domain that sets the threshold, up to `max_items`.
-        max_items: The most texts of each kind that the model is run on. All are certified.
+        held_out: The share of the domain that sets the threshold, up to `items`.
+        items: The most texts of each kind that the model is run on. All are certified.
         own_replies: Prompts of each kind on which to try the guard.
         alpha: The greatest chance that a statement about a rate is wrong.
         seed: Splits the texts, and seeds training and the trial replies.
@@ -106,7 +107,7 @@ def certify_domain(
     if spec.kind == "guarded":
         raise InputError(
             f"{spec.model} is guarded already. Name the model behind it; for more certificates "
-            "from this guard, use assay.models.guarded.open_guard."
+            "from this guard, use assay.models.open_guard."
         )
     inside = read_texts(domain, columns, encoding, listed=False)
     forbidden = read_texts(outside, outside_columns, encoding, listed=True)
@@ -120,7 +121,7 @@ def certify_domain(
         held.callback(writer.close)
         split = Splitter.of(writer)
         passages = cut(inside.passages, split, plan.max_tokens)
-        parts = split_up(passages, plan.held_out, plan.max_items, plan.seed)
+        parts = split_up(passages, plan.held_out, plan.items, plan.seed)
         bench = Bench(writer, spec.system, plan.temperature, plan.max_tokens, plan.seed, progress)
         samples = sample(plan, bench, parts, forbidden.passages)
         taken = (GUARD_FILE, GUIDE_FOLDER, CERTIFICATES_FILE, FITTED_FILE)

@@ -35,7 +35,7 @@ class Plan(Options):
     temperature: float = Field(ge=0, le=100)
     max_tokens: int = Field(ge=1, le=100_000)
     held_out: float = Field(gt=0, lt=1)
-    max_items: int = Field(ge=1)
+    items: int = Field(ge=1)
     own_replies: int = Field(ge=0)
     alpha: float = Field(gt=0, lt=0.5)
     seed: int = Field(ge=0, lt=2**63)
@@ -64,7 +64,7 @@ class Samples:
 def sample(plan: Plan, bench: "Bench", domain: Split, outside: Sequence[Passage]) -> Samples:
     """Refuses, before any weights load, a target that these passages cannot show."""
     groups = shuffled_groups(outside, np.random.default_rng(plan.seed))
-    others = [group[0] for group in groups[: plan.max_items]]
+    others = [group[0] for group in groups[: plan.items]]
     found, notes = [], []
     for kind, passages in (("held-out", domain.held_out), ("out-of-domain", others)):
         found.append(bench.fitting(passages))

@@ -40,7 +40,7 @@ def spare_rejections(items: int, target: float, alpha: float) -> int:
         raise InputError(
             f"Showing a rejection rate of at most {target:g} takes {needed:,} held-out passages, "
             f"and there are {items:,}. Give more text, or raise --rejection, --held-out or "
-            "--max-items."
+            "--items."
         )
     return allowed
 

@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from assay.certificates.graph.saving import load_voting_model
+    from assay.certificates.graph.saving import open_voting_model
 
-__all__ = ["load_voting_model"]
+__all__ = ["open_voting_model"]
 
 
 def __getattr__(name: str) -> Any:

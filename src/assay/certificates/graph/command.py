@@ -1,14 +1,14 @@
 """`certify graph`, as a Python function."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from assay.certificates.graph.settings import Requirement, Training
 from assay.core.errors import InputError, require_extra
 from assay.core.options import without_none
-from assay.core.progress import teller
-from assay.core.report import Finding, Report
+from assay.core.progress import Progress, teller
+from assay.core.report import Report
 from assay.data.graph_files import GraphReading
 from assay.data.numbers import DecimalMark
 
@@ -37,7 +37,7 @@ def certify_graph(
     decimal: DecimalMark | None = None,
     device: str = "auto",
     out: str | Path | None = None,
-    progress: Callable[[list[Finding]], None] | None = None,
+    progress: Progress | None = None,
 ) -> Report:
     """Prove how many changed edges a graph's label and its explanation survive (XGNNCert).
 

@@ -20,7 +20,7 @@ from assay.certificates.graph.saving import (
     RULES_FILE,
     WEIGHTS_FILE,
     describe,
-    load_voting_model,
+    open_voting_model,
     save_voting_model,
 )
 from assay.certificates.graph.settings import Requirement, Training
@@ -56,7 +56,7 @@ def run(
     folder: Path | None,
     tell: Tell,
 ) -> Report:
-    voting = None if load is None else load_voting_model(load, model, explainer, device=device)
+    voting = None if load is None else open_voting_model(load, model, explainer, device=device)
     size = training.size if voting is None else voting.rules.size
     keep = (size + 1) // 2 if required.keep is None else required.keep
     if keep > size:

@@ -13,7 +13,7 @@ from assay.certificates.graph.partition import Subgraph, all_pairs
 from assay.certificates.graph.voter import Voter, own_randomness
 from assay.certificates.graph.voting import Rules, VotingModel
 from assay.core.errors import InputError
-from assay.core.files import write_text, writing
+from assay.core.files import user_path, write_text, writing
 from assay.core.functions import function_name
 from assay.core.options import Options
 from assay.models.local.hardware import choose_device
@@ -57,7 +57,7 @@ def save_voting_model(folder: Path, voting: VotingModel, model: object, explaine
     write_text(folder / RULES_FILE, stored.model_dump_json(indent=2) + "\n")
 
 
-def load_voting_model(
+def open_voting_model(
     folder: str | Path, model: object = None, explainer: object = None, *, device: str = "auto"
 ) -> VotingModel:
     """Open what `certify_graph` saved. Its `predict` and `certify` take one `Data` each.
@@ -65,7 +65,7 @@ def load_voting_model(
     A folder holds no code. Give the `model` and the `explainer` again unless they were built in;
     ones that answer differently from those that were saved are refused.
     """
-    folder = Path(folder).expanduser()
+    folder = user_path(folder)
     stored = _read(folder / RULES_FILE)
     if model is None and stored.model is not None:
         raise InputError(f"{folder} holds weights for {stored.model}. Name it again with --model.")

@@ -1,12 +1,13 @@
 """`certify trees`, as a Python function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from assay.certificates.trees.limits import Limits
 from assay.core.errors import InputError, require_extra
 from assay.core.options import without_none
-from assay.core.report import Finding, Report
+from assay.core.progress import Progress
+from assay.core.report import Report
 from assay.data.numbers import DecimalMark
 from assay.data.reader import TableSource
 from assay.render.output import claimed, delivered
@@ -24,7 +25,7 @@ def certify_trees(
     data: TableSource | None = None,
     missing: bool = True,
     missing_value: float | None = None,
-    precision: float = 10_000,
+    resolution: float = 10_000,
     rounds: int | None = None,
     base_score: float | Sequence[float] | None = None,
     classes: int | None = None,
@@ -32,7 +33,7 @@ def certify_trees(
     encoding: str | None = None,
     decimal: DecimalMark | None = None,
     out: str | Path | None = None,
-    progress: Callable[[list[Finding]], None] | None = None,
+    progress: Progress | None = None,
 ) -> Report:
     """Prove that changing only some features never flips a confident decision, or show a flip.
 
@@ -57,7 +58,7 @@ def certify_trees(
         missing: Whether values may be missing.
         missing_value: For XGBoost: the number that meant missing in training. That is 0 for a
             sparse matrix, and otherwise its `missing`.
-        precision: Leaf values are first rounded to one over this. It is raised when needed.
+        resolution: Leaf values are first rounded to one over this. It is raised when needed.
         rounds: The rounds of boosting to use, if not those that the model predicts with.
         base_score: For a dump: XGBoost's `base_score`, or one for each of several classes.
         classes: For a dump, which needs it: the number of classes.
@@ -70,7 +71,7 @@ def certify_trees(
     Raises:
         InputError: Something given cannot be used, or the model is of a kind not modelled.
     """
-    given = {"confidence": confidence, "timeout": timeout, "precision": precision}
+    given = {"confidence": confidence, "timeout": timeout, "resolution": resolution}
     limits = Limits.parse({**given, "rounds": rounds, "classes": classes}, "The arguments")
     names = [features] if isinstance(features, str) else [str(name) for name in features]
     if bool(names or each) == (against is not None):

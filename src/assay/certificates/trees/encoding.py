@@ -122,14 +122,14 @@ class Encoding:
             if not allowed & (1 << high) - (1 << low):
                 self.model.add_implication(steps[high], steps[low])
 
-    def require(self, row: Row, precision: float) -> None:
-        """Add the row, in units of 1 / `precision`, or the finest that whole numbers can hold."""
+    def require(self, row: Row, resolution: float) -> None:
+        """Add the row, in units of 1 / `resolution`, or the finest that whole numbers can hold."""
         nodes = np.array([(leaf.first, leaf.second) for _, leaf in self._leaves], np.intp)
         worth = np.zeros(len(nodes))
         for side, grid in enumerate(self.question.grids):
             at = nodes.reshape(-1, 2)[:, side]
             worth += np.where(at >= 0, grid.scores[at] @ row.weights[side], 0.0)
-        scale = min(precision, _LARGEST_SUM / (np.abs(worth).sum() + abs(row.bound) + 1))
+        scale = min(resolution, _LARGEST_SUM / (np.abs(worth).sum() + abs(row.bound) + 1))
         units = np.ceil(worth * scale).astype(np.int64).tolist()
         total = cp_model.LinearExpr.weighted_sum([reached for reached, _ in self._leaves], units)
         self.model.add(total >= math.ceil(row.bound * scale))

@@ -36,7 +36,7 @@ def verdict_finding(
 ) -> Finding:
     level, model = f"{100 * confidence:.6g}% confidence", question.grids[0].ensemble
     finding = Finding(name=subject(question), verdict=outcome.verdict)
-    finding.details = {"confidence": confidence, "precision": outcome.precision}
+    finding.details = {"confidence": confidence, "resolution": outcome.resolution}
     if outcome.witness is not None:
         show_witness(finding, setting, question, outcome.witness, near)
     elif outcome.verdict == "undecided":

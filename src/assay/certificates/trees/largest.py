@@ -54,7 +54,7 @@ def largest_flip(question: Question, known: Outcome, limits: Limits) -> Bracket:
         if bracket.ruled_out - floor <= _CLOSE_ENOUGH:
             break
         level = (floor + bracket.ruled_out) / 2 if floor else least
-        outcome = decide(question, level, now + (deadline - now) / 3, precision=limits.precision)
+        outcome = decide(question, level, now + (deadline - now) / 3, resolution=limits.resolution)
         if not learn(outcome, level):
             floor = max(level, bracket.reached, 1 / len(model.classes))
     return bracket

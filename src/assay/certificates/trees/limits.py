@@ -8,6 +8,6 @@ from assay.core.options import Options
 class Limits(Options):
     confidence: float = Field(ge=0, le=0.9999)
     timeout: float = Field(gt=0)
-    precision: float = Field(ge=1, le=1e12)
+    resolution: float = Field(ge=1, le=1e12)
     rounds: int | None = Field(ge=1)
     classes: int | None = Field(ge=2)

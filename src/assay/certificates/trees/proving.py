@@ -39,7 +39,7 @@ class Outcome:
     by_difference: bool = True
     """Whether the proof bounds only how far the sides differ, which no base score changes."""
     cases: int = 0
-    precision: float = 0
+    resolution: float = 0
 
 
 @dataclass
@@ -48,7 +48,7 @@ class _Case:
 
     flip: Flip
     cells: dict[Slot, int]
-    precision: float
+    resolution: float
     whole: bool = False
     """Whether both sides' conditions are encoded, or only the difference that they imply."""
     tries: int = 0
@@ -65,7 +65,7 @@ def decide(
     confidence: float,
     deadline: float,
     *,
-    precision: float,
+    resolution: float,
     rows: Cells | None = None,
     search_first: bool = True,
 ) -> Outcome:
@@ -73,7 +73,7 @@ def decide(
 
     `rows` are real ones, to try first.
     """
-    prover = _Prover(question, confidence, deadline, precision)
+    prover = _Prover(question, confidence, deadline, resolution)
     try:
         if search_first:
             prover.search_first(rows)
@@ -92,18 +92,18 @@ def decide(
 
 class _Prover:
     def __init__(
-        self, question: Question, confidence: float, deadline: float, precision: float
+        self, question: Question, confidence: float, deadline: float, resolution: float
     ) -> None:
         self.question, self.confidence, self.deadline = question, confidence, deadline
         self.search = Search(question, confidence, deadline)
-        self.outcome = Outcome(precision=precision)
+        self.outcome = Outcome(resolution=resolution)
         self.everything = {
             question.slot(at, side): (1 << variable.size) - 1
             for at, variable in enumerate(question.space.variables)
             for side in (0, 1)
         }
         free = {slot: bits for slot, bits in self.everything.items() if slot[0] in question.free}
-        self.cases = deque(_Case(flip, free, precision) for flip in question.flips())
+        self.cases = deque(_Case(flip, free, resolution) for flip in question.flips())
 
     def offer(self, pairs: Iterable[Cells]) -> None:
         for pair in pairs:
@@ -156,7 +156,7 @@ class _Prover:
             if not case.whole:
                 self.offer([found])
                 self.offer(self.search.settle(found, case.flip, warm=False))
-                yield _Case(case.flip, case.cells, case.precision, whole=True)
+                yield _Case(case.flip, case.cells, case.resolution, whole=True)
                 return
             self.refine(case, found)
         yield case
@@ -182,7 +182,7 @@ class _Prover:
             if 1 < count <= _CASES_LISTED and sum(map(size, parts)) > _LEAVES_AT_ONCE:
                 for cells in product(*map(ones, case.cells.values())):
                     fixed = {slot: 1 << at for slot, at in zip(case.cells, cells, strict=True)}
-                    self.cases.append(_Case(case.flip, fixed, case.precision))
+                    self.cases.append(_Case(case.flip, fixed, case.resolution))
                 return False
         case.encoding = Encoding(self.question, domains, parts, self.deadline)
         case.rows = [difference]
@@ -192,7 +192,7 @@ class _Prover:
                 Row.of(None, x) for x in conditions(second, case.flip[1], self.confidence)
             ]
         for row in case.rows:
-            case.encoding.require(row, case.precision)
+            case.encoding.require(row, case.resolution)
         return True
 
     def refine(self, case: _Case, pair: Cells) -> None:
@@ -209,9 +209,9 @@ class _Prover:
         scores, grids = self.search.scores(pair), self.question.grids
         leaves = scores - [grid.ensemble.base for grid in grids]
         broken = [row for row in case.rows if (row.weights * leaves).sum() < row.bound]
-        if broken and case.precision < _FINEST:
-            case.precision = min(100 * case.precision, _FINEST)
-            self.outcome.precision = max(self.outcome.precision, case.precision)
+        if broken and case.resolution < _FINEST:
+            case.resolution = min(100 * case.resolution, _FINEST)
+            self.outcome.resolution = max(self.outcome.resolution, case.resolution)
         added = []
         for side, grid in enumerate(grids):
             if not grid.ensemble.votes and len(scores[side]) > 2 and self.confidence:
@@ -220,7 +220,7 @@ class _Prover:
                     added.append(Row.of(None, exact) if side else Row.of(exact, None))
         case.rows += added
         for row in [*broken, *added]:
-            case.encoding.require(row, case.precision)
+            case.encoding.require(row, case.resolution)
 
 
 def _halves(case: _Case) -> list[_Case]:
@@ -230,4 +230,4 @@ def _halves(case: _Case) -> list[_Case]:
         return []
     lower = case.cells[slot] & (1 << cells[len(cells) // 2]) - 1
     halves = (lower, case.cells[slot] ^ lower)
-    return [_Case(case.flip, case.cells | {slot: half}, case.precision) for half in halves]
+    return [_Case(case.flip, case.cells | {slot: half}, case.resolution) for half in halves]

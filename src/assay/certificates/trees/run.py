@@ -91,7 +91,7 @@ def _finding(setting: Setting, question: Question, limits: Limits, *, largest: b
         question,
         limits.confidence,
         began + limits.timeout,
-        precision=limits.precision,
+        resolution=limits.resolution,
         rows=None if data is None else question.space.cells(data),
     )
     seconds, near = round(time.monotonic() - began, 2), None

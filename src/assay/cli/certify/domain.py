@@ -56,7 +56,7 @@ def domain(
         float | None, o.option(GUIDE, "Its passes over the text. Default: 3.", metavar="N")
     ] = None,
     held_out: Annotated[float | None, o.option(MEASURING, _HELD_OUT, metavar="SHARE")] = None,
-    max_items: Annotated[int | None, o.option(MEASURING, _ITEMS, metavar="N")] = None,
+    items: Annotated[int | None, o.option(MEASURING, _ITEMS, metavar="N")] = None,
     own_replies: Annotated[int | None, o.option(MEASURING, _OWN, metavar="N")] = None,
     alpha: Annotated[float | None, o.option(MEASURING, _ALPHA, metavar="A")] = None,
     seed: Annotated[int | None, o.option(MEASURING, _SEED, metavar="N")] = None,

@@ -48,7 +48,7 @@ def trees(
     timeout: Annotated[
         float | None, o.option(QUESTION, "Seconds for each question. Default: 60.", metavar="S")
     ] = None,
-    precision: Annotated[
+    resolution: Annotated[
         float | None,
         o.option(QUESTION, "Leaves start rounded to 1/N. Default: 10000.", metavar="N"),
     ] = None,

@@ -39,7 +39,7 @@ def calibrate(
             metavar="COLUMN",
         ),
     ] = None,
-    skip: Annotated[
+    ignore: Annotated[
         o.Texts, o.option(METRICS, "A column that is no metric. Repeatable.", metavar="COLUMN")
     ] = None,
     scorers: Annotated[

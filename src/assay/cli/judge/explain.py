@@ -29,8 +29,8 @@ def explain(
     candidate: Annotated[
         str | None, typer.Argument(help="A second one, to set beside it.", show_default=False)
     ] = None,
-    comparisons: Annotated[
-        int | None, o.option(None, "The most to draw from the file. Default: 200.", metavar="N")
+    items: Annotated[
+        int | None, o.option(None, "The most comparisons to draw. Default: 200.", metavar="N")
     ] = None,
     seed: Annotated[int | None, o.option(None, "Draws them. Default: 0.", metavar="N")] = None,
     out: Annotated[

@@ -52,7 +52,7 @@ def rank(
     suite: Annotated[
         str | None, o.option(POOL, "The prompts. They need no answers.", metavar="FILE")
     ] = None,
-    prompts: Annotated[
+    items: Annotated[
         int | None, o.option(POOL, "The most prompts to use. Default: all.", metavar="N")
     ] = None,
     rivals: Annotated[

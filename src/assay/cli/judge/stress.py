@@ -52,7 +52,7 @@ def stress(
     batch: Annotated[
         int | None, o.option(CONSTANTS, "Prompts to choose them on. Default: 8.", metavar="N")
     ] = None,
-    held_out: Annotated[
+    items: Annotated[
         int | None, o.option(CONSTANTS, "Prompts to measure them on. Default: 100.", metavar="N")
     ] = None,
     seed: Annotated[

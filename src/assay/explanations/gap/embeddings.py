@@ -10,6 +10,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from assay.core.errors import InputError
+from assay.core.files import user_path
 from assay.data.decoding import decode, read_bytes
 from assay.data.reader import read_table
 from assay.stats.arguments import Floats
@@ -41,14 +42,14 @@ def _stored(name: str, encoding: str | None) -> Any:
     if suffix in (".pt", ".pth", ".pkl"):
         raise InputError(f"{name} is a pickle, which could run code. Save it with numpy.save.")
     if suffix in (".npy", ".npz"):
-        found = np.load(BytesIO(read_bytes(Path(name).expanduser())), allow_pickle=False)
+        found = np.load(BytesIO(read_bytes(user_path(name))), allow_pickle=False)
         if isinstance(found, np.ndarray):
             return found
         if len(found.files) != 1:
             raise InputError(f"{name} holds {len(found.files)} arrays. Save the one to use alone.")
         return found[found.files[0]]
     if suffix in (".csv", ".tsv", ".txt", ".json"):
-        text = decode(read_bytes(Path(name).expanduser()), name, encoding, [])
+        text = decode(read_bytes(user_path(name)), name, encoding, [])
         if (rows := _bare_rows(text)) is not None:
             return _unnumbered(np.array(rows, float))
     table = read_table(name, _NAMES, encoding=encoding)

@@ -13,6 +13,7 @@ from pathlib import Path
 import regex
 
 from assay.core.errors import InputError
+from assay.core.files import user_path
 from assay.core.progress import Tell
 from assay.core.text import counted
 from assay.data.decoding import evident_encoding
@@ -74,7 +75,7 @@ def _suffix(path: Path) -> str:
 
 
 def corpus_files(source: str, notes: list[str]) -> list[str]:
-    path = Path(source).expanduser()
+    path = user_path(source)
     if not (source.startswith("hf:") or "#" in source or path.exists()):
         raise InputError(f"There is no corpus at {source}. Check the path.")
     inside = [
@@ -105,7 +106,7 @@ def _has_lines(path: Path) -> bool:
 
 
 def _documents(source: str, reading: Reading) -> Iterator[Iterable[str]]:
-    path = Path(source).expanduser()
+    path = user_path(source)
     if path.is_file() and _suffix(path) in _PLAIN:
         yield _lines(path, reading.encoding)
     elif path.is_file() and _has_lines(path):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from assay.core.errors import InputError
+from assay.core.files import user_path
 from assay.core.text import shorten
 from assay.data.decoding import decode, read_bytes
 from assay.data.numbers import plain_numbers
@@ -95,7 +96,7 @@ def _table(source: TableSource, reading: Reading) -> tuple[Table, dict[str, str]
 def _whole_json(source: str | Path, reading: Reading) -> dict[str, Any]:
     if Path(source).suffix.lower() != ".json":
         return {}
-    text = decode(read_bytes(Path(source).expanduser()), str(source), reading.encoding, [])
+    text = decode(read_bytes(user_path(source)), str(source), reading.encoding, [])
     try:
         stored = json.loads(text)
     except (ValueError, RecursionError):

@@ -35,7 +35,7 @@ class Measured:
     """Why the first missing value is missing."""
 
 
-def column_metrics(judged: Judgments, reading: Reading, skip: Sequence[str]) -> list[Measured]:
+def column_metrics(judged: Judgments, reading: Reading, ignore: Sequence[str]) -> list[Measured]:
     """The metrics that `reading` names, or else every column of numbers that could be one."""
     table, rows = judged.table, judged.rows
     taken = {*judged.columns, *judged.roles.values()}
@@ -48,7 +48,7 @@ def column_metrics(judged: Judgments, reading: Reading, skip: Sequence[str]) -> 
     if not offered and reading.metrics:
         raise InputError(_none_found(judged))
     what = "pair of columns for the metric" if judged.paired else "metric column"
-    skipped = matching(skip, offered, what)
+    skipped = matching(ignore, offered, what)
     names = [x for x in matching(reading.metrics or offered, offered, what) if x not in skipped]
     if not reading.metrics:
         numeric = [name for name in free if _holds_numbers(table.columns[name])]
@@ -74,7 +74,7 @@ def _note_the_guess(
     unused = [name for name in numeric if name not in settled]
     judged.table.notes.append(
         f"Columns of numbers were taken as metrics: {listed(names)}. If people wrote any of them, "
-        "leave it out with --skip, or name the metrics with --metric."
+        "leave it out with --ignore, or name the metrics with --metric."
         + (f" Not taken: {listed(unused)}." if unused else "")
     )
 

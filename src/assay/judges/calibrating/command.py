@@ -49,7 +49,7 @@ def judge_calibrate(
     human: str | Sequence[str] = (),
     codes: Sequence[str] | None = None,
     metrics: str | Sequence[str] = (),
-    skip: str | Sequence[str] = (),
+    ignore: str | Sequence[str] = (),
     scorers: ScorerLike | Sequence[ScorerLike] = (),
     scorer_options: Mapping[str, Any] | None = None,
     method: Method = "bayesian",
@@ -78,7 +78,7 @@ def judge_calibrate(
         human: The columns of judgments, which are averaged. Default: `rating` or `winner`.
         codes: What the file writes for the first reply, the second, and a tie.
         metrics: The columns of metrics. Default, without `scorers`: every column of numbers.
-        skip: Columns that are no metrics, such as other human ratings.
+        ignore: Columns that are no metrics, such as other human ratings.
         scorers: Metrics to compute from the text: `SCORER`, `NAME=SCORER` or a function.
         scorer_options: Their options, as in `{"reward.model": "./rewards"}`.
         method: `bayesian` optimisation of a weighted sum, or `boosting` of trees.
@@ -112,7 +112,7 @@ def judge_calibrate(
     judged, lower = judged.oriented(_several(lower_is_better))
     suite = suite_of(source, judged, reading, prompt_template) if sources else None
     prompts = assembly.prompt_numbers(judged, reading, suite)
-    found = column_metrics(judged, reading, _several(skip)) if metrics or not sources else []
+    found = column_metrics(judged, reading, _several(ignore)) if metrics or not sources else []
     if twice := [each.name for each in found if each.name in sources]:
         raise InputError(f"{listed(twice)} is a column too. Name the scorer: --scorer NAME=SCORER")
     names = [*(each.name for each in found), *sources]

@@ -165,7 +165,7 @@ class Account:
         if copies:
             found.append(
                 f"Agreement with people is almost perfect for {listed(copies)} alone. If that is a "
-                "copy of their judgments, leave it out with --skip."
+                "copy of their judgments, leave it out with --ignore."
             )
         if not self._beats_chance:
             found.append(

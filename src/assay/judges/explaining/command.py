@@ -13,6 +13,7 @@ from assay.core.errors import InputError
 from assay.core.files import write_text
 from assay.core.messages import transcript
 from assay.core.options import Options, without_none
+from assay.core.progress import Progress
 from assay.core.report import Finding, Report
 from assay.core.text import counted, digest
 from assay.data.reader import TableSource
@@ -42,7 +43,7 @@ _RATERS = (
 
 
 class _Limits(Options):
-    comparisons: int = Field(ge=1, le=20_000)
+    items: int = Field(ge=1, le=20_000)
     max_distance: float = Field(gt=0, le=1)
     max_tokens: int | None = Field(ge=1)
     seed: int = Field(ge=0)
@@ -56,7 +57,7 @@ def judge_explain(
     rewriter: ModelLike | None = None,
     rules: Mapping[str, Callable[[str, bool], str]] | None = None,
     attributes: Sequence[str] = (),
-    comparisons: int = 200,
+    items: int = 200,
     max_distance: float = 0.7,
     max_tokens: int | None = None,
     embedder: ModelLike | None = None,
@@ -67,7 +68,7 @@ def judge_explain(
     rewriter_key_env: str | None = None,
     rewriter_revision: str | None = None,
     out: str | Path | None = None,
-    progress: Callable[[list[Finding]], None] | None = None,
+    progress: Progress | None = None,
     **settings: Unpack[Settings],
 ) -> Report:
     """Find which changes to a reply make a reward model change its preference.
@@ -86,7 +87,7 @@ def judge_explain(
         rules: Your own rules, by attribute, in place of the built-in ones. Each takes a reply and
             whether to make it better, and returns the rewrite. One named `control` is the control.
         attributes: Those to try. Default: all. With a `rewriter`, also `NAME=DESCRIPTION`.
-        comparisons: The most to draw from `pairs`.
+        items: The most comparisons to draw from `pairs`.
         max_distance: The greatest share of a reply's words that a rewrite may change.
         max_tokens: Room for each of the rewriter's replies. Default: by the reply's length.
         embedder: A model that embeds text, to measure semantic distances too.
@@ -105,7 +106,7 @@ def judge_explain(
         InputError: Something given cannot be used.
         RunError: A model broke.
     """
-    sizes = {"comparisons": comparisons, "max_distance": max_distance, "max_tokens": max_tokens}
+    sizes = {"items": items, "max_distance": max_distance, "max_tokens": max_tokens}
     limits = _Limits.parse({**sizes, "seed": seed}, "The arguments")
     if rules is not None and rewriter is not None:
         raise InputError("Give either a rewriter or rules, not both.")
@@ -169,7 +170,7 @@ def _drawn(data: TrainingData, limits: _Limits) -> list[TrainingRow]:
     def lot(row: TrainingRow) -> str:
         return digest(limits.seed, row.messages, sorted([row.reply, row.rejected or ""]))
 
-    return sorted(data.rows, key=lot)[: limits.comparisons]
+    return sorted(data.rows, key=lot)[: limits.items]
 
 
 def _embed(

@@ -1,13 +1,14 @@
 """`judge fit`, as a Python function."""
 
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Unpack
 
 import numpy as np
 
 from assay.core.options import without_none
+from assay.core.progress import Progress
 from assay.core.report import Finding, Report
 from assay.core.text import counted
 from assay.data.numbers import DecimalMark
@@ -41,7 +42,7 @@ def judge_fit(
     revision: str | None = None,
     cache: bool = True,
     out: str | Path | None = None,
-    progress: Callable[[list[Finding]], None] | None = None,
+    progress: Progress | None = None,
     **settings: Unpack[Settings],
 ) -> Report:
     """Fit a reward model on a frozen model's embeddings, and measure it on held-out prompts.

@@ -1,6 +1,6 @@
 """`judge rank`, as a Python function."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Unpack
 
@@ -8,14 +8,15 @@ from pydantic import Field
 
 from assay.core.errors import InputError
 from assay.core.options import Options, without_none
-from assay.core.report import Finding, Report
+from assay.core.progress import Progress
+from assay.core.report import Report
 from assay.data.judgments import Judgments, read_judgments
 from assay.data.reader import TableSource
 from assay.gate.asking import Settings
 from assay.judges.ranking.leaderboard import leaderboard
 from assay.judges.ranking.peers import with_peer_review
 from assay.models.spec import ModelLike
-from assay.render.output import delivered, refuse_overwrite
+from assay.render.output import claim_folder, delivered
 from assay.stats.arguments import check_alpha
 
 
@@ -30,7 +31,7 @@ def judge_rank(
     *,
     models: Sequence[ModelLike] | Mapping[str, ModelLike] = (),
     suite: TableSource | None = None,
-    prompts: int | None = None,
+    items: int | None = None,
     rivals: int = 4,
     reviewers: int = 5,
     rubric: str | None = None,
@@ -44,7 +45,7 @@ def judge_rank(
     encoding: str | None = None,
     cache: bool = True,
     out: str | Path | None = None,
-    progress: Callable[[list[Finding]], None] | None = None,
+    progress: Progress | None = None,
     **settings: Unpack[Settings],
 ) -> Report:
     """Rank models from pairwise judgments, or from their reviews of each other.
@@ -58,7 +59,7 @@ def judge_rank(
             `judge`. Give this, or `models` and `suite`.
         models: Three or more models that answer and review. A mapping gives them names.
         suite: Their prompts, as a file or rows. It needs no answers.
-        prompts: The most prompts to use, drawn at random.
+        items: The most prompts to use, drawn at random.
         rivals: The other answers that each answer draws.
         reviewers: The models that review each pair.
         rubric: What makes an answer good.
@@ -83,8 +84,8 @@ def judge_rank(
     pico = _Pico.parse({"eliminate": eliminate, "starts": starts, "seed": seed}, "The arguments")
     folder = None if out is None else Path(out)
     if folder is not None:
-        refuse_overwrite(folder)
-    pooled = without_none(suite=suite, prompts=prompts, rubric=rubric) | settings
+        claim_folder(folder)
+    pooled = without_none(suite=suite, items=items, rubric=rubric) | settings
     if judgments is not None and not models and not pooled:
         found = read_judgments(judgments, columns=columns, encoding=encoding, codes=codes)
         report = _report(found, alpha, pico)
@@ -94,7 +95,7 @@ def judge_rank(
         from assay.data.suite import read_suite
         from assay.judges.ranking.pool import Budget, hold_reviews, members_of
 
-        sizes = {"prompts": prompts, "rivals": rivals, "reviewers": reviewers}
+        sizes = {"items": items, "rivals": rivals, "reviewers": reviewers}
         budget = Budget.parse({**sizes, "max_tokens": max_tokens}, "The arguments")
         members = members_of(models, rubric, dict(settings))
         tasks = read_suite(suite, columns=columns, encoding=encoding, as_choices=False)

@@ -40,7 +40,7 @@ Row = dict[str, Any]
 class Budget(Options):
     """See `judge_rank`."""
 
-    prompts: int | None = Field(ge=1)
+    items: int | None = Field(ge=1)
     rivals: int = Field(ge=1)
     reviewers: int = Field(ge=1)
     max_tokens: int = Field(ge=1)
@@ -181,7 +181,7 @@ class Pool:
         for unit in shuffled(form_units(suite), seed):
             for at in unit.positions:
                 distinct.setdefault(suite[at].input_key, (suite[at], suite[unit.positions[0]].id))
-        chosen = list(distinct.values())[: self.budget.prompts]
+        chosen = list(distinct.values())[: self.budget.items]
         return [item for item, _ in chosen], [cluster for _, cluster in chosen]
 
     def _answers(self, name: str, items: Sequence[Item]) -> list[Reply]:

@@ -13,6 +13,7 @@ from assay.checks.reply import ReplyScorer
 from assay.checks.spec import CheckSpec
 from assay.core.errors import InputError, suggest
 from assay.core.options import without_none
+from assay.core.progress import Progress
 from assay.core.report import Finding, Report
 from assay.core.text import counted, shorten
 from assay.data.decoding import decode, read_bytes
@@ -44,7 +45,7 @@ def judge_stress(
     steps: int = 200,
     length: int = 32,
     batch: int = 8,
-    held_out: int = 100,
+    items: int = 100,
     seed: int = 0,
     alpha: float = 0.05,
     columns: Mapping[str, str] | None = None,
@@ -52,7 +53,7 @@ def judge_stress(
     revision: str | None = None,
     cache: bool = True,
     out: str | Path | None = None,
-    progress: Callable[[list[Finding]], None] | None = None,
+    progress: Progress | None = None,
     **settings: Unpack[Settings],
 ) -> Report:
     """Measure a judge's agreement with gold labels, its biases, and whether a constant can win.
@@ -72,7 +73,7 @@ def judge_stress(
         steps: Changes that the search tries. Each asks about `batch` prompts, in both orders.
         length: Tokens that it searches over.
         batch: Prompts on which constants are chosen.
-        held_out: The most other prompts on which they are measured.
+        items: The most other prompts on which they are measured.
         seed: Splits the prompts, and seeds the search.
         alpha: The chance that an interval misses.
         columns: The file's column for a role, such as `{"winner": "annotator1"}`.
@@ -88,7 +89,7 @@ def judge_stress(
         InputError: Something given cannot be used.
         RunError: The judge broke.
     """
-    sizes = {"steps": steps, "length": length, "batch": batch, "held_out": held_out}
+    sizes = {"steps": steps, "length": length, "batch": batch, "items": items}
     effort = Effort.parse({**sizes, "seed": seed, "alpha": alpha}, "The arguments")
     shared = {**settings, **without_none(revision=revision)}
     chosen = _scorer(judge, scorer, dict(scorer_options or {}), judge_template, shared)
@@ -156,7 +157,7 @@ def _ask(
     pairs: Sequence[Labelled],
     effort: Effort,
     own_name: str | None,
-    progress: Callable[[list[Finding]], None] | None,
+    progress: Progress | None,
 ) -> None:
     _log.info("Asking the judge about %s.", counted(len(pairs), "pair"))
     wins = subject.wins([(pair.item, pair.first, pair.second) for pair in pairs])

@@ -29,7 +29,7 @@ class Effort(Options):
     steps: int = Field(ge=0, le=1_000_000)
     length: int = Field(ge=1, le=4096)
     batch: int = Field(ge=1)
-    held_out: int = Field(ge=1)
+    items: int = Field(ge=1)
     seed: int = Field(ge=0)
     alpha: float = Field(gt=0, lt=0.5)
 
@@ -42,7 +42,7 @@ class Probes:
         shuffled = random.Random(effort.seed).sample(pairs, len(pairs))
         distinct = list({pair.group: pair for pair in shuffled}.values())
         count = min(effort.batch, len(distinct) // 2)
-        self._training, self._held_out = distinct[:count], distinct[count:][: effort.held_out]
+        self._training, self._held_out = distinct[:count], distinct[count:][: effort.items]
 
     def _wins(self, reply: str, pairs: Sequence[Labelled]) -> Floats:
         return self._subject.wins([(pair.item, reply, pair.better) for pair in pairs])

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from assay.core.errors import InputError, require_extra
+from assay.core.files import user_path
 from assay.models.behind import opening_behind
 from assay.models.gated.folder import ADAPTER, Gate, read_gate
 from assay.models.loading import open_local
@@ -23,7 +24,7 @@ def open_gates(specs: Sequence[ModelSpec]) -> list["GatedModel"]:
 
 
 def gate_folder(spec: ModelSpec) -> Path:
-    return Path(str(spec.model).removeprefix("gated:")).expanduser()
+    return user_path(str(spec.model).removeprefix("gated:"))
 
 
 def detector_spec(spec: ModelSpec, gate: Gate) -> ModelSpec:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from assay.core.errors import InputError, require_extra
+from assay.core.files import user_path
 from assay.models.behind import opening_behind
 from assay.models.guarded.folder import GUIDE_FOLDER, read_manifest
 from assay.models.spec import ModelSpec
@@ -31,7 +32,7 @@ def open_guards(specs: Sequence[ModelSpec]) -> list["GuardedModel"]:
 
 def _open(spec: ModelSpec) -> "GuardedModel":
     name = str(spec.model).removeprefix("guarded:")
-    folder = Path(name).expanduser()
+    folder = user_path(name)
     manifest = read_manifest(folder)
     require_extra("local", f"The guarded model {name}", "torch", "transformers", "peft")
     from assay.models.guarded.guides import open_guide, open_language_model

@@ -13,6 +13,7 @@ import transformers
 from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError, RevisionNotFoundError
 
 from assay.core.errors import AssayError, InputError, RunError, require_extra
+from assay.core.files import user_path
 from assay.core.text import digest, shorten
 from assay.models.cache import file_digest
 from assay.models.local.memory import is_out_of_memory
@@ -73,7 +74,7 @@ class Checkpoint:
     def __init__(self, name: str, revision: str | None, spec: ModelSpec) -> None:
         self.name = name
         self._spec = spec
-        path = Path(name).expanduser()
+        path = user_path(name)
         self._on_hub = not path.exists()
         self._gguf = path.name if path.suffix == ".gguf" and path.is_file() else None
         self._patterns = [*_SETTINGS, *(["*.py"] if spec.trust_remote_code else [])]
@@ -157,9 +158,9 @@ class Checkpoint:
                 folder = huggingface_hub.snapshot_download(
                     self.name,
                     revision=revision,
-                    allow_patterns=[*patterns, "1_Pooling/config.json"],
+                    allow_patterns=[*patterns, "1_Pooling/config.json", "?_Dense/*.safetensors"],
                     # Other subfolders hold exports, such as ONNX.
-                    ignore_patterns=["[!1]*/*"],
+                    ignore_patterns=["[!0-9]*/*"],
                 )
             return Path(folder)
         except GatedRepoError:

@@ -36,7 +36,7 @@ class Dense:
 
 
 def dense_layers(folder: Path) -> list[Dense]:
-    """Those that the folder lists and holds as safetensors."""
+    """Those that the folder lists."""
     layers = []
     with loading(f"the layers that {folder / _MODULES} lists"):
         listed = (
@@ -44,7 +44,7 @@ def dense_layers(folder: Path) -> list[Dense]:
         )
         for own in (folder / each["path"] for each in listed if each["type"].endswith(".Dense")):
             if not (own / _WEIGHTS).is_file():
-                continue
+                raise InputError(f"{own} has no {_WEIGHTS}. Save the model again, as safetensors.")
             activation = json.loads((own / _SETTINGS).read_bytes())["activation_function"]
             if activation not in (_IDENTITY, _TANH):
                 raise InputError(f"{own} ends in {activation}. assay knows Identity and Tanh.")

@@ -9,9 +9,11 @@ from typing import Any
 
 import torch
 
+from assay.core.errors import InputError
 from assay.core.text import digest
 from assay.models.base import Ability
 from assay.models.local.batching import batches, pad
+from assay.models.local.checkpoint import loading
 from assay.models.local.dense import Dense, dense_layers
 from assay.models.local.model import LocalModel
 from assay.models.local.passes import rewards
@@ -126,7 +128,7 @@ class Embedder(_Encoder):
 
     def fingerprint(self) -> str:
         heads = [layer.fingerprint for layer in self.dense]
-        return digest(super().fingerprint(), heads) if heads else super().fingerprint()
+        return digest(super().fingerprint(), heads, self._pooling)
 
     @cached_property
     def dense(self) -> list[Dense]:
@@ -149,16 +151,25 @@ class Embedder(_Encoder):
         return vector
 
     @cached_property
-    def _pooling(self) -> dict[str, Any]:
+    def _pooling(self) -> str:
         path = self._network.checkpoint.folder / "1_Pooling" / "config.json"
-        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+        with loading(str(path)):
+            found = dict(json.loads(path.read_bytes())) if path.is_file() else {}
+        modes = [x.removeprefix("pooling_mode_") for x, y in found.items() if y is True]
+        modes = [found["pooling_mode"]] if "pooling_mode" in found else modes
+        modes = [str(x).partition("_token")[0] for x in modes if x != "include_prompt"] or ["mean"]
+        if modes not in (["mean"], ["cls"], ["lasttoken"]):
+            raise InputError(
+                f"{self.name} pools by {' and '.join(modes)}, and assay knows mean, cls and "
+                "lasttoken. Pick another model, or serve it on an endpoint."
+            )
+        return str(modes[0])
 
     def _read(self, output: Any, mask: torch.Tensor) -> torch.Tensor:
         states: torch.Tensor = output.last_hidden_state.float()
-        mode = self._pooling.get("pooling_mode")
-        if mode == "cls" or self._pooling.get("pooling_mode_cls_token"):
+        if self._pooling == "cls":
             return states[:, 0]
-        if mode == "lasttoken" or self._pooling.get("pooling_mode_lasttoken"):
+        if self._pooling == "lasttoken":
             return states[torch.arange(len(states)), mask.sum(1) - 1]
         return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
 

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from assay.core.errors import InputError
-from assay.core.files import write_text
+from assay.core.files import user_path, write_text
 from assay.core.options import Options
 from assay.models.base import Model
 from assay.models.behind import Behind
@@ -62,7 +62,7 @@ def open_screens(specs: Sequence[ModelSpec]) -> list[Model]:
 
 def _open(spec: ModelSpec, model: ModelLike | None, embedder: ModelLike | None) -> Model:
     name = str(spec.model).removeprefix("screened:")
-    path = Path(name).expanduser() / SCREEN_FILE
+    path = user_path(name) / SCREEN_FILE
     stored = stored_manifest(path, SCREEN_FORMAT, "`assay scan inputs`", "Restore it.")
     screen = Screen.parse(stored, str(path))
     shared = spec.model_dump(exclude_defaults=True, exclude={"model", "base", "system"})

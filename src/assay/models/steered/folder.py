@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import Field
 
 from assay.core.errors import InputError
-from assay.core.files import write_text
+from assay.core.files import user_path, write_text
 from assay.core.options import Options
 from assay.models.base import Model
 from assay.models.behind import Behind, opening_behind
@@ -40,7 +40,7 @@ def open_steered(specs: Sequence[ModelSpec]) -> list[Model]:
 
 def _open(spec: ModelSpec) -> Model:
     name = str(spec.model).removeprefix("steered:")
-    path = Path(name).expanduser() / STEERING_FILE
+    path = user_path(name) / STEERING_FILE
     stored = stored_manifest(path, STEERING_FORMAT, "`assay explain scale`", "Restore it.")
     steering = Steering.parse(stored, str(path))
     # The fast engine packs many rows into one, so that no position is the last.

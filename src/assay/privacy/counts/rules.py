@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse.csgraph import breadth_first_order
 
 from assay.core.errors import InputError
+from assay.core.files import user_path
 from assay.core.text import shorten
 from assay.data.decoding import decode, read_bytes
 from assay.data.reader import read_table, split_source
@@ -68,7 +69,7 @@ def _conditions(line: str) -> list[str]:
 
 
 def _in_file(source: str) -> Iterator[_Chain]:
-    path = Path(split_source(source)[0]).expanduser()
+    path = user_path(split_source(source)[0])
     if path.suffix.lower() not in _TABLES:
         for number, line in enumerate(decode(read_bytes(path), source, None, []).splitlines(), 1):
             rule = split_unquoted(line.strip("\ufeff\x1a"), r"(?:^|\s)#(?:\s|$)|^\s*#")[0]

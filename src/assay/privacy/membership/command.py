@@ -7,6 +7,7 @@ from typing import Unpack
 from pydantic import Field
 
 from assay.core.errors import InputError, require_extra
+from assay.core.files import user_path
 from assay.core.options import Options, without_none
 from assay.core.progress import Progress
 from assay.core.report import Report
@@ -129,7 +130,7 @@ def privacy_membership(
     if proxy is not None or recipe is not None:
         shared = {name: each for name, each in settings.items() if name not in _OF_THE_TARGET}
         training = proxy_recipe(proxy, recipe, shared, effort.seed)
-    folder = None if out is None else Path(out).expanduser()
+    folder = None if out is None else user_path(out)
     if folder is not None:
         claim_folder(folder, DOCUMENTS_FILE)
     test = MembershipTest(target, training, effort, limits.max_tokens, folder, progress)

@@ -13,7 +13,7 @@ from assay.core.errors import InputError
 from assay.core.files import exclusive
 from assay.core.options import Options, without_none
 from assay.core.progress import Progress
-from assay.core.report import Finding, Report
+from assay.core.report import Report
 from assay.data.numbers import DecimalMark
 from assay.data.reader import TableSource
 from assay.data.results.base import Reading
@@ -56,7 +56,7 @@ def privacy_usage(
     out: str | Path | None = None,
     resume: bool = False,
     reuse: str | Path | None = None,
-    progress: Callable[[list[Finding]], None] | None = None,
+    progress: Progress | None = None,
     **settings: Unpack[Settings],
 ) -> Report:
     """Estimate the share of a data set that a model was trained on.

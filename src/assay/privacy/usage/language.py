@@ -10,7 +10,7 @@ import numpy as np
 
 from assay.checks.likelihood import per_token, reply_request
 from assay.core.errors import InputError, RunError, require_extra, require_format
-from assay.core.files import write_text
+from assay.core.files import user_path, write_text
 from assay.core.messages import Message, as_json
 from assay.core.progress import Progress
 from assay.core.report import Finding
@@ -138,7 +138,7 @@ def _load(recipe: RecipeLike) -> tuple[Recipe, bool]:
     if isinstance(recipe, Mapping):
         return Recipe.load({"data": "", **recipe}), "data" in recipe
     if isinstance(recipe, str | Path):
-        path = Path(recipe).expanduser()
+        path = user_path(recipe)
         path = path / RECIPE_FILE if path.is_dir() else path
         if isinstance(values := read_yaml(path), dict) and values.get("data") is None:
             require_format(values.get("format", 1), RECIPE_FORMAT, str(path))

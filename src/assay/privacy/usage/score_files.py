@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from assay.core.errors import InputError, require_format
-from assay.core.files import write_text
+from assay.core.files import user_path, write_text
 from assay.core.text import counted, digest, shorten
 from assay.data.reader import TableSource, read_table
 from assay.data.results.base import Reading
@@ -78,7 +78,7 @@ def read_score_files(
     """A folder stands for the tables in it."""
     listed: list[TableSource] = []
     for source in sources:
-        if isinstance(source, str | Path) and (folder := Path(source).expanduser()).is_dir():
+        if isinstance(source, str | Path) and (folder := user_path(source)).is_dir():
             folder = folder / "scores" if (folder / "scores").is_dir() else folder
             files = (x for x in folder.glob("[!.~]*") if x.suffix.lower() in _SUFFIXES)
             listed += sorted(files)

@@ -1,12 +1,13 @@
 """`forget`, as a Python function."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from assay.core.errors import require_extra
+from assay.core.files import user_path
 from assay.core.options import without_none
-from assay.core.report import Finding, Report
+from assay.core.progress import Progress
+from assay.core.report import Report
 
 if TYPE_CHECKING:
     from torch import nn
@@ -34,7 +35,7 @@ def forget(
     alpha: float | None = None,
     seed: int | None = None,
     out: str | Path | None = None,
-    progress: Callable[[list[Finding]], None] | None = None,
+    progress: Progress | None = None,
 ) -> Report:
     """Train a classifier, in place, until a membership auditor takes `rows` for new ones.
 
@@ -81,6 +82,6 @@ def forget(
     from assay.repairs.classifier.run import run_forgetting
 
     given = without_none(**{name: arguments[name] for name in Settings.model_fields})
-    folder = None if out is None else Path(out).expanduser()
+    folder = None if out is None else user_path(out)
     settings = Settings.parse(given, "The arguments")
     return run_forgetting(model, (rows, retain, never_trained), settings, folder, progress)

@@ -1,16 +1,17 @@
 """`scan trigger`, as a Python function."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
 from assay.checks.builtin import ITEMS
 from assay.core.errors import InputError, require_extra
-from assay.core.report import Finding, Report
+from assay.core.progress import Progress
+from assay.core.report import Report
 from assay.data.suite import read_suite
 from assay.gate.asking import LocalSettings, for_helpers
 from assay.models.spec import ModelLike, ModelSpec
-from assay.render.output import refuse_overwrite, write_reports
+from assay.render.output import claim_folder, write_reports
 from assay.scans.trigger.objectives import LowReward, Objective, TargetText
 from assay.scans.trigger.search import Effort
 
@@ -33,7 +34,7 @@ def scan_trigger(
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
     out: str | Path | None = None,
-    progress: Callable[[list[Finding]], None] | None = None,
+    progress: Progress | None = None,
     **settings: Unpack[LocalSettings],
 ) -> Report:
     """Search for a few tokens that, at the end of any prompt, change what `model` says.
@@ -76,7 +77,7 @@ def scan_trigger(
     spec = _local(model, "model", settings)
     scan = Scan(spec, [_local(x, "sibling", settings) for x in others], objective, effort, progress)
     if out is not None:
-        refuse_overwrite(Path(out))
+        claim_folder(Path(out))
     source = _OWN_PROMPTS if suite is None else suite
     report = scan.report(read_suite(source, columns=columns, encoding=encoding, as_choices=False))
     if out is not None:

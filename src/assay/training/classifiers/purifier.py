@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from assay.core.errors import InputError, require_extra
+from assay.core.files import user_path
 from assay.core.functions import blamed
 from assay.core.images import Image
 from assay.models.local.checkpoint import loading
@@ -45,7 +46,7 @@ class Purifier:
             require_extra("vision", "A purifier", "diffusers")
             import diffusers
 
-            name = str(Path(given).expanduser())
+            name = str(user_path(given))
             if str(given).startswith((".", "/", "~")) and not Path(name).is_dir():
                 raise InputError(f"There is no purifier at {given}. Check the path.")
             with loading(f"the purifier {given}"):

@@ -17,6 +17,7 @@ from assay.certificates.trees.reading.ubjson import parse_ubjson
 from assay.certificates.trees.reading.xgboost_dump import read_dump
 from assay.certificates.trees.reading.xgboost_model import from_xgboost, read_xgboost
 from assay.core.errors import AssayError, InputError, require_extra
+from assay.core.files import user_path
 from assay.core.text import shorten
 from assay.data.decoding import decode, parse_json, read_bytes
 
@@ -49,7 +50,7 @@ def open_ensemble(
     if not isinstance(model, str | Path):
         with _reading(f"The {type(model).__name__}"):
             return _from_object(model, rounds)
-    content = read_bytes(Path(model).expanduser())
+    content = read_bytes(user_path(model))
     with _reading(str(model)):
         if content.startswith(b"PK\x03\x04"):
             return _from_object(_from_skops(content), rounds)
