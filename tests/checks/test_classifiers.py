@@ -167,6 +167,15 @@ def test_a_data_sets_numbers_are_matched_by_their_names():
     assert len({(round(x.baseline, 5), round(x.candidate, 5)) for x in found}) == 1
 
 
+@pytest.mark.parametrize("scorer", ["accuracy", "perturbed"])
+def test_without_pillow_the_extra_is_named(scorer, monkeypatch):
+    folder, model = write_folder("photos", 1), hub_classifier("one")
+    for module in ("errors", "images"):
+        monkeypatch.setattr(f"assay.core.{module}.find_spec", lambda name: name != "PIL" or None)
+    with pytest.raises(InputError, match=r"\[vision\]"):
+        assay.profile(model, suite=folder, scorer=scorer)
+
+
 def test_nan_is_an_error_and_never_a_figure():
     def broken(images):
         return brightness(images) / (images.mean((1, 2, 3)) > 0.3)[:, None] * 0

@@ -10,6 +10,8 @@ from importlib.util import find_spec
 from io import BytesIO
 from typing import TYPE_CHECKING, Self
 
+from assay.core.errors import require_extra
+
 if TYPE_CHECKING:
     import PIL.Image
 
@@ -65,6 +67,7 @@ class Image:
 
     def opened(self) -> "PIL.Image.Image":
         """With only its header read."""
+        require_extra("vision", "Reading an image", "PIL")
         import PIL.Image
 
         return PIL.Image.open(BytesIO(self.content), formats=["PNG", "JPEG", "GIF", "WEBP"])
@@ -75,10 +78,11 @@ class Image:
 
     def pixels(self) -> "PIL.Image.Image":
         """As a viewer shows it: upright, in RGB, and with white behind what is transparent."""
+        opened = self.opened()
         import PIL.Image
         import PIL.ImageOps
 
-        upright = PIL.ImageOps.exif_transpose(self.opened())
+        upright = PIL.ImageOps.exif_transpose(opened)
         if upright.mode.startswith("I"):  # Sixteen bits of grey, which converting would clip.
             upright = upright.convert("I").point(lambda value: value / 257)
         upright = upright.convert("RGBA")

@@ -11,7 +11,7 @@ from pydantic import Field, field_validator
 from assay.checks.base import Check, Decoding, Outcome, Panel, Scale, Scorer, Trial, require
 from assay.checks.classifying import perturbing
 from assay.checks.classifying.labels import Matching, names_all, renumbered, require_alike
-from assay.core.errors import InputError
+from assay.core.errors import InputError, require_extra
 from assay.core.messages import images_in, last_text
 from assay.core.report import Curve, Finding
 from assay.core.text import digest
@@ -213,6 +213,7 @@ class PerturbedCheck(_Labelling):
     def __init__(self, suite: Suite, options: Perturbed) -> None:
         super().__init__(suite, options.labels)
         pictured = images_in(suite.items[0].messages)
+        require_extra("vision", "Changing an image", *["PIL"] * bool(pictured))
         suited = perturbing.FOR_IMAGES if pictured else perturbing.FOR_TEXTS
         self._kinds, self._strength = options.changes or suited, options.strength
         for kind in (each for each in self._kinds if each not in suited):
