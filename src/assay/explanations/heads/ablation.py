@@ -33,7 +33,7 @@ class Ablator:
     """A query is zeroed, where the paper scales it: a norm on queries would undo any scaling."""
 
     def __init__(self, module: Any, how: Ablation) -> None:
-        self._module, self._how = module, how
+        self._module, self._how, self._layout = module, how, hooks.heads(module)
         self._queries = queries(module) if how == "uniform" else []
 
     @contextmanager
@@ -42,7 +42,7 @@ class Ablator:
         with ExitStack() as edits:
             if self._how != "uniform":
                 edit = partial(self._outputs, by_layer)
-                edits.enter_context(hooks.editing_heads(self._module, edit))
+                edits.enter_context(hooks.editing_heads(self._module, edit, self._layout))
             for layer, own in by_layer.items() if self._queries else ():
                 query = self._queries[layer]
                 zero = partial(_zeroed, query.rows[own].flatten())

@@ -1,7 +1,7 @@
 """Find a transformer's blocks, heads and linear layers, and read or edit their outputs."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -267,10 +267,13 @@ def skipping(layers: Collection[nn.Module], output: Any) -> Iterator[None]:
 
 
 @contextmanager
-def editing_heads(module: Any, edit: Callable[[int, Tensor], Tensor | None]) -> Iterator[None]:
+def editing_heads(
+    module: Any, edit: Callable[[int, Tensor], Tensor | None], known: Sequence[Heads] = ()
+) -> Iterator[None]:
     """Call `edit(block, values)` with each block's head outputs, as batch, token, head, size.
 
-    What it returns takes their place; `None` leaves them alone.
+    What it returns takes their place; `None` leaves them alone. Heads that are `known` need not be
+    found again, which takes as long as a short pass through a block.
     """
 
     def editor(number: int, layout: Heads) -> Callable[..., Any]:
@@ -281,6 +284,6 @@ def editing_heads(module: Any, edit: Callable[[int, Tensor], Tensor | None]) -> 
         return apply
 
     with ExitStack() as hooks:
-        for number, layout in enumerate(heads(module)):
+        for number, layout in enumerate(known or heads(module)):
             hooks.enter_context(layout.output.register_forward_pre_hook(editor(number, layout)))
         yield
