@@ -36,14 +36,15 @@ def now():
 def heads():
     """Both sides share the prompts' common start, so only the skipping of blocks differs."""
     inside = Inside(ModelSpec(model="HuggingFaceTB/SmolLM2-135M-Instruct"), "The benchmark")
-    items = Reading().prompts(ITEMS / "questions-v1.tsv")[:2]
+    items = Reading().prompts(ITEMS / "questions-v1.tsv")[:8]
     rows, ablator = [inside.prompt(x.messages) for x in items], Ablator(inside.module, "zero")
     began = now()
-    ours = Sweep(inside, [rows[:1], rows[1:]], "zero").effects([], lambda *_: None).kl
+    ours = Sweep(inside, [rows[:4], rows[4:]], "zero").effects([], lambda *_: None).kl
     middle, usual, plain = now(), inside.ends(rows).logits.log_softmax(-1), torch.zeros_like(ours)
     for head in product(range(inside.layers), range(inside.heads)):
         with ablator.without([head]):
-            plain[head] = (usual.exp() * (usual - inside.ends(rows).logits.log_softmax(-1))).sum(-1)
+            each = (usual.exp() * (usual - inside.ends(rows).logits.log_softmax(-1))).sum(-1)
+        plain[head] = each.view(2, -1).mean(1)
     fast, slow = middle - began, now() - middle
     print(
         f"{ours[..., 0].numel()} heads: {fast:.1f} s, against {slow:.1f} s by whole passes "

@@ -7,6 +7,7 @@ The control removes 20 random pairs instead of the 20 ranked highest.
 
 import random
 import zlib
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -81,7 +82,9 @@ def trial(embed, seed):
 
     def gradients(values):
         rows = list(range(len(values)))
-        tap = Tap(random_views({"head": head}, None), lambda: rows)
+        tap = Tap(
+            random_views({"head": head}, None), SimpleNamespace(rows_in_pass=rows, mixes_rows=False)
+        )
         return rows, tap.gradients(rows, lambda: pairwise(head(values)))
 
     def preference(without):

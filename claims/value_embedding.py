@@ -6,6 +6,7 @@ The baseline ignores later steps (M = 0). The control shuffles the predictions.
 """
 
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -51,7 +52,10 @@ def trial(images, labels, hidden, seed, replays):
         return nn.functional.cross_entropy(model(images[rows]), labels[rows], reduction="none")
 
     def per_row(model, rows):
-        tap = Tap(random_views(linear_layers(model), None), lambda: rows)
+        tap = Tap(
+            random_views(linear_layers(model), None),
+            SimpleNamespace(rows_in_pass=rows, mixes_rows=False),
+        )
         return tap.gradients(rows, lambda: losses(model, rows)), tap.sizes
 
     def train(left_out=None, record=None):
