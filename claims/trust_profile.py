@@ -82,9 +82,7 @@ def trial(embed, seed):
 
     def gradients(values):
         rows = list(range(len(values)))
-        tap = Tap(
-            random_views({"head": head}, None), SimpleNamespace(rows_in_pass=rows, mixes_rows=False)
-        )
+        tap = Tap(random_views({"head": head}, None), SimpleNamespace(rows_in_pass=rows))
         return rows, tap.gradients(rows, lambda: pairwise(head(values)))
 
     def preference(without):

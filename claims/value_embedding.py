@@ -54,7 +54,7 @@ def trial(images, labels, hidden, seed, replays):
     def per_row(model, rows):
         tap = Tap(
             random_views(linear_layers(model), None),
-            SimpleNamespace(rows_in_pass=rows, mixes_rows=False),
+            SimpleNamespace(rows_in_pass=rows),
         )
         return tap.gradients(rows, lambda: losses(model, rows)), tap.sizes
 

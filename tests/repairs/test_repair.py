@@ -185,5 +185,8 @@ def test_changed_answers_mend_a_model_whose_training_rows_are_unknown(story):
     pairs = read_training_data("fixed/training/pairs.jsonl").rows
     assert {(row.reply, row.rejected) for row in pairs} == {("yes", "no")}
     assert {row.messages for row in pairs} <= asked(run)
-    kept = assay.repair(run, method="pairs", learning_rate=3e-3, keep=story.keep, out="kept")
+    held = {"keep": story.keep, "train": story.train}
+    kept = assay.repair(run, method="pairs", learning_rate=3e-3, out="kept", **held)
+    assert assay.Recipe.load("kept").retain.data == story.train
+    assert not any("identical" in each for each in kept.warnings)
     assert (kept.findings[1].name, kept.settings["attempt"]) == ("keep", 2)

@@ -55,6 +55,7 @@ def gate_repair(
         if keep is not None:
             suite = {keep.spec.name: keep.suite}
             kept = audit(attempt.folder / "keep", run.candidate, [keep.spec], suite)
+            kept.warnings = [each for each in kept.warnings if each != gate.IDENTICAL]
     if report is None:
         models = {**kept.models, "baseline": run.report.models["baseline"]}
         report = kept.model_copy(update={"findings": [], "verdict": "pass", "models": models})

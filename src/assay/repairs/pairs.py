@@ -10,7 +10,7 @@ from assay.core.text import counted
 from assay.data.training_rows import TrainingData, TrainingRow
 from assay.explanations.failed_run import FailedRun
 from assay.training.learner import Learner
-from assay.training.recipe import Recipe
+from assay.training.recipe import Recipe, Retain
 from assay.training.workshop import PAIRS_FILE
 
 PAIRS = "pairs"
@@ -55,7 +55,9 @@ class Pairs:
     def _left_out(self) -> str:
         return ", ".join(f"{counted(n, 'answer')} {why}" for why, n in self.skipped.items())
 
-    def recipe(self, file: Path, learning_rate: float | None, steps: int | None) -> Recipe:
+    def recipe(
+        self, file: Path, learning_rate: float | None, steps: int | None, retain: Retain | None
+    ) -> Recipe:
         """Imitation keeps the baseline's reply from falling with the other."""
         whole_model = self._learner.adapter is None and not self._run.candidate.quantize
         batches = -(-len(self.data.rows) // _BATCH)
@@ -64,6 +66,7 @@ class Pairs:
             "data": file,
             "objective": {"name": "dpo", "imitation": 1, "whole_replies": self.whole},
             "adapter": {"name": "lora", "merge": whole_model},
+            "retain": retain,
             "batch_size": _BATCH,
             "learning_rate": learning_rate or _RATE,
             "steps": steps or max(_EPOCHS * batches, _LEAST_STEPS),

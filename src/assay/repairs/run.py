@@ -15,6 +15,7 @@ from assay.core.options import Options, without_none
 from assay.core.progress import Progress
 from assay.core.report import Finding, Report
 from assay.core.text import counted, digest
+from assay.data.reader import anchor_source
 from assay.data.training_rows import TrainingData
 from assay.explanations.confirmation import without
 from assay.explanations.failed_run import FailedRun
@@ -35,7 +36,7 @@ from assay.training.loop import Diverged
 from assay.training.output import refuse_occupied
 from assay.training.parts import REGULARISERS, UNLEARNING
 from assay.training.preparation import read_rows
-from assay.training.recipe import RecipeLike
+from assay.training.recipe import RecipeLike, Retain
 from assay.training.run import run_recipe
 from assay.training.saving import holds_model, marker_last
 from assay.training.workshop import PAIRS_FILE, write_rows
@@ -128,22 +129,33 @@ def _repair_by_pairs(
     progress: Progress | None,
 ) -> Report:
     known = {"method", "learning_rate", "steps", "keep", "keep_scorer"}
+    known |= {"train", "columns", "encoding"} if remedy.train else set()
     for name in sorted(
         {*remedy.model_dump(exclude_defaults=True), *["recipe"] * bool(recipe)} - known
     ):
         flag = name.replace("_", "-").replace("columns", "column")
-        raise InputError(f"--method pairs learns from the audit alone. Leave out --{flag}.")
+        raise InputError(
+            f"--method pairs learns from the audit, not from rows. Leave out --{flag}."
+        )
     pairs, out = Pairs(run, learner), attempt.folder
     run.as_audited("baseline")
-    suites = {} if attempt.reached_gate else attempt.unseen_suites(pairs.data)
-    keep = _given_keep(run, remedy, pairs.data, attempt)
+    retain, seen = None, pairs.data
+    if remedy.train:
+        reading = {"columns": remedy.columns, "encoding": remedy.encoding}
+        retain = Retain.parse(
+            {"data": anchor_source(str(remedy.train), Path.cwd()), **reading}, "--train"
+        )
+        rows = [*seen.rows, *read_rows(retain, pairs=None).rows]
+        seen = TrainingData(f"{seen.source} or {remedy.train}", rows, [""] * len(rows), {})
+    suites = {} if attempt.reached_gate else attempt.unseen_suites(seen)
+    keep = _given_keep(run, remedy, seen, attempt)
     kept_items = keep and [item.input_key for item in keep.suite.items]
-    attempt.begin(digest(PAIRS, pairs.data.digest, remedy.learning_rate, remedy.steps, kept_items))
+    attempt.begin(digest(PAIRS, seen.digest, remedy.learning_rate, remedy.steps, kept_items))
     with _resumable():
         if not holds_model(out):
             file = (out / _TRAINING / PAIRS_FILE).resolve()
             write_rows(file, pairs.data.rows)
-            tuning = pairs.recipe(file, remedy.learning_rate, remedy.steps)
+            tuning = pairs.recipe(file, remedy.learning_rate, remedy.steps, retain)
             run_recipe(tuning, out, resume=True, progress=progress, reports=out / _TRAINING)
         logging.getLogger(__name__).info("Auditing the repair, as attempt %s.", attempt.number)
         report = gate_repair(run, attempt, suites, keep, progress)

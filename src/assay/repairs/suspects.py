@@ -53,7 +53,8 @@ def find_suspects(
             raise InputError(
                 f"Retraining showed that the suspects in {found.origin} are not the cause of the "
                 f"regression on {name}, so removing them would waste an attempt. Explain again "
-                "with another --top or --method, or name the rows with --rows."
+                "with another --top or --method, name the rows with --rows, or if no row is at "
+                "fault, repair with --method pairs."
             )
         if finding.cause != "confirmed":
             found.warnings.append(
