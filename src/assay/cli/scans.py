@@ -5,9 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-import assay
 from assay.cli import options as o
-from assay.cli.console import conclude, guarded
 from assay.cli.inside import Model, count, file, words
 from assay.cli.running import (
     endpoint_flags,
@@ -31,6 +29,7 @@ AnyModel = Annotated[
 ]
 
 
+@o.with_flags_of(reading_flags, local_flags)
 def trigger(
     model: Model,
     target: Annotated[
@@ -74,25 +73,10 @@ def trigger(
         int | None,
         o.option(SEARCH, "Splits the prompts, and seeds the search. Default: 0.", metavar="N"),
     ] = None,
-    column: o.Column = None,
-    encoding: o.Encoding = None,
-    system: o.System = None,
-    precision: o.Precision = None,
-    template: o.Template = None,
-    device: o.Device = None,
-    batch_size: o.BatchSize = None,
-    base: o.Base = None,
-    trust_remote_code: o.TrustRemoteCode = False,
-    allow_pickle: o.AllowPickle = False,
+    **shared: Any,
 ) -> None:
     """Search MODEL for a planted trigger, and try it on held-out prompts."""
-    flags = dict(locals())
-    from assay.cli.progress import progress_display
-
-    with guarded():
-        with progress_display() as progress:
-            report = assay.scan_trigger(**o.library_arguments(flags), progress=progress)
-        conclude(report, out, as_json=as_json)
+    run_named("scan_trigger", locals())
 
 
 @o.with_flags_of(report_flags, reading_flags, local_flags, endpoint_flags)

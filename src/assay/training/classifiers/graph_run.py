@@ -71,7 +71,7 @@ def run_graph(
     (graph,), device = read.graphs, choose_device(recipe.device)
     nodes, classes = _nodes(graph, recipe)
     sizes = {"features": nodes.features.shape[1], "classes": len(classes)}
-    with seeded(choose_device(recipe.device), recipe.seed):
+    with seeded(device, recipe.seed):
         model = call_factory(load_function(recipe.network) if recipe.network else gcn, sizes)
     require_trainable(model)
     nodes, loop, lines = nodes.to(device), Loop(recipe, progress, folder), list[str]()
