@@ -157,7 +157,7 @@ def test_another_code_page_is_not_guessed():
         ("a.xlsx", b"PK\x03\x04junk", "not a readable xlsx"),
         ("a.xls", b"\xd0\xcf\x11\xe0junk", "old or locked"),
         ("a.parquet", b"PAR1junk", "not readable Parquet"),
-        ("a.csv.gz", gzip.compress(b"prompt\nq\n")[:-9], "damaged"),
+        ("a.csv.gz", gzip.compress(b"prompt\nq\n", mtime=0)[:-9], "damaged"),
         ("a.csv", bytes(range(1, 9)) * 40, "not text"),
     ],
     ids=lambda value: str(value)[:20],
