@@ -9,10 +9,9 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
-from assay.cli.app import app
 from assay.gate.store import RunStore
+from tests.support.commands import invoke
 from tests.support.server import chat
 from tests.support.suites import command, number_in, right, run_assay, sums, write_jsonl
 
@@ -31,10 +30,6 @@ GOOD, BAD = "python:m.py:good", "python:m.py:bad"
 def files():
     Path("m.py").write_text(MODELS)
     write_jsonl("s.jsonl", sums(200))
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(app, list(arguments))
 
 
 @pytest.mark.parametrize(

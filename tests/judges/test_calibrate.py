@@ -5,13 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 import assay
 from assay.checks.calibrated import Calibrated, Calibration
-from assay.cli.app import app
 from assay.core.errors import InputError
 from assay.stats.calibration import fitting
+from tests.support.commands import invoke
 from tests.support.suites import write_jsonl
 
 WORDS = ["red", "green", "blue", "black", "white", "brown", "pink", "grey"]
@@ -63,15 +62,11 @@ def score_of(reply, **options):
     return report.findings[0]
 
 
-def cli(*arguments):
-    return CliRunner().invoke(app, list(arguments))
-
-
 @pytest.mark.parametrize("method", ["bayesian", "boosting"])
 def test_a_calibration_of_scorers_moves_with_its_project_and_gates_an_audit(method):
     Path("old").mkdir()
     Path("old/m.py").write_text("def shouts(reply):\n    return reply.count('!')\n")
-    result = cli(
+    result = invoke(
         *("judge", "calibrate", write_jsonl("rated.jsonl", written()), "--out", "old/fit"),
         *("--scorer", "chrf", "--scorer", "python:old/m.py:shouts", "--method", method),
         *("--range", "shouts=0,10", "--no-prune", "--json"),
@@ -292,7 +287,7 @@ def test_a_damaged_file_is_refused(percent, change, message):
 
 def test_the_command_prunes_reports_and_keeps_an_earlier_result():
     arguments = ["judge", "calibrate", write_jsonl("r.jsonl", rated()), "--out", "fit"]
-    assert "error" in (result := cli(*arguments)).stdout, result.output
+    assert "error" in (result := invoke(*arguments)).stdout, result.output
     assert "Pruning" in Path("fit/report.html").read_text()
-    assert cli(*arguments).exit_code == 2
-    assert "NAME=LO,HI" in cli(*arguments, "--range", "fit").output
+    assert invoke(*arguments).exit_code == 2
+    assert "NAME=LO,HI" in invoke(*arguments, "--range", "fit").output

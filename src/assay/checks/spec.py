@@ -16,9 +16,9 @@ from assay.core.options import Options
 from assay.core.registry import Registry
 from assay.data.choices import AnswerFormat
 from assay.data.numbers import DecimalMark
-from assay.data.reader import anchor_source, given_rows, source_name
+from assay.data.reader import anchor_source, is_table, labelled_rows, source_name
 from assay.data.suite import Suite, read_suite
-from assay.data.table import CLASS_NAME, Table
+from assay.data.table import Table
 from assay.models.spec import GIVEN_IN_PYTHON, ModelSpec
 
 SCORERS: Registry[type[Scorer]] = Registry(
@@ -109,13 +109,8 @@ class CheckSpec(Options):
     @field_validator("suite", mode="before")
     @classmethod
     def _as_text_or_rows(cls, value: Any) -> Any:
-        if hasattr(value, "itertuples"):
-            return given_rows(value)
-        if hasattr(value, "features"):  # A Hugging Face data set, whose rows lack its names.
-            named = {x: y.names for x, y in value.features.items() if hasattr(y, "names")}
-            for column, names in named.items() if len(named) == 1 else ():
-                known = dict(enumerate(names))
-                return [{**row, CLASS_NAME: known.get(row[column])} for row in value]
+        if is_table(value):
+            return labelled_rows(value)
         return str(value) if isinstance(value, Path) else value
 
     @field_validator("stop", "slices", mode="before")

@@ -12,7 +12,7 @@ from assay.data.decoding import decode, read_bytes
 from assay.data.delimited import read_delimited
 from assay.data.image_folders import read_image_folder
 from assay.data.json_tables import read_json
-from assay.data.table import Table, table_from_records
+from assay.data.table import CLASS_NAME, Table, class_column, table_from_records
 
 TableSource = str | Path | Iterable[Mapping[str, Any]]
 
@@ -70,6 +70,23 @@ def given_rows(rows: Any) -> list[Any]:
         return None if type(value).__name__ in ("NAType", "NaTType") else value
 
     return list(map(plain, rows.to_dict("records") if hasattr(rows, "itertuples") else rows))
+
+
+def is_table(given: object) -> bool:
+    """Whether it is a pandas frame or a Hugging Face data set."""
+    return hasattr(given, "itertuples") or hasattr(given, "features")
+
+
+def labelled_rows(table: Any) -> list[Any]:
+    """With the names of a Hugging Face data set's classes, which its rows lack."""
+    rows = given_rows(table)
+    # A frame offers each of its columns as an attribute.
+    features = {} if hasattr(table, "itertuples") else table.features or {}
+    named = {column: each.names for column, each in features.items() if hasattr(each, "names")}
+    classes = class_column(named, {column: [row[column] for row in rows] for column in named})
+    for row, name in zip(rows, classes, strict=False):
+        row[CLASS_NAME] = name
+    return rows
 
 
 def read_table(

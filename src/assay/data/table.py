@@ -110,6 +110,16 @@ class Table:
         return found
 
 
+def class_column(
+    class_names: Mapping[str, Sequence[str]], columns: Mapping[str, Iterable[Any]]
+) -> list[str | None]:
+    """The cells of `CLASS_NAME`. There are none unless one column alone has numbered classes."""
+    if len(class_names) != 1:
+        return []
+    ((column, names),) = class_names.items()
+    return list(map(dict(enumerate(names)).get, columns[column]))
+
+
 def check_size(source: str, rows: int, columns: int) -> None:
     for count, limit, noun in (
         (rows, MAX_ROWS, "rows"),

@@ -16,6 +16,7 @@ from assay.core.options import Options
 from assay.core.text import shorten
 from assay.data.choices import AnswerFormat
 from assay.data.numbers import DecimalMark
+from assay.data.reader import is_table
 from assay.data.yaml_file import read_yaml
 from assay.models.classifying import is_classifier
 from assay.models.spec import Engine, ModelSpec, Precision
@@ -225,11 +226,7 @@ def _model(
 def _as_suites(suites: Any) -> list[Any]:
     if suites is None:
         return []
-    if (
-        isinstance(suites, str | Path | CheckSpec)
-        or hasattr(suites, "itertuples")
-        or hasattr(suites, "features")
-    ):
+    if isinstance(suites, str | Path | CheckSpec) or is_table(suites):
         return [suites]
     listed = list(suites)
     return [listed] if listed and isinstance(listed[0], Mapping) else listed

@@ -53,17 +53,12 @@ class FunctionClassifier(Model):
     def _outputs(self, asked: Sequence[Classify]) -> list[Any]:
         images = [each.image for each in asked if each.image]
         if self._takes == "images":
-            import torch
-
+            from assay.models.local.batching import by_shape
             from assay.models.local.pixels import Pixels
 
             model, found = Pixels(self._function, self.name), dict[int, Any]()
-            tensors = list(map(model.tensor, images))
-            for shape in {each.shape for each in tensors}:
-                alike = [at for at, each in enumerate(tensors) if each.shape == shape]
-                found.update(
-                    zip(alike, model(torch.stack([tensors[x] for x in alike])), strict=True)
-                )
+            for alike, batch in by_shape(dict(enumerate(map(model.tensor, images)))):
+                found.update(zip(alike, model(batch), strict=True))
             return [found[at] for at in range(len(images))]
         with blamed(self.name):
             if self._takes == "image":

@@ -16,7 +16,7 @@ from assay.core.messages import images_in, last_text
 from assay.core.report import Curve, Finding
 from assay.core.text import digest
 from assay.data.suite import Suite
-from assay.data.table import CLASS_NAME, Table, plain_name
+from assay.data.table import CLASS_NAME, Table, class_column, plain_name
 from assay.models.classifying import plain
 from assay.models.requests import Classify, Reply
 
@@ -48,9 +48,8 @@ class Accuracy(Scorer):
             usual = _USUAL_LABELS if role == "label" else _USUAL_INPUTS
             if len(found) == 1 and names.keys().isdisjoint(usual):
                 table.columns = {**table.columns, role: table.columns[found[0]]}
-        for column, own in table.class_names.items() if len(table.class_names) == 1 else ():
-            known = dict(enumerate(own))
-            table.columns[CLASS_NAME] = [known.get(each) for each in table.columns[column]]
+        if classes := class_column(table.class_names, table.columns):
+            table.columns[CLASS_NAME] = classes
         return table
 
     def check(self, suite: Suite, decoding: Decoding) -> Check:

@@ -1,6 +1,6 @@
-"""Grouping sequences into padded batches."""
+"""Grouping sequences and images into batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 import torch
@@ -24,6 +24,15 @@ def batches(lengths: Sequence[int], batch_size: int) -> Iterator[list[int]]:
         batch.append(position)
     if batch:
         yield batch
+
+
+def by_shape(tensors: Mapping[int, torch.Tensor]) -> Iterator[tuple[list[int], torch.Tensor]]:
+    """The positions of each shape's tensors, with those stacked."""
+    groups: dict[torch.Size, list[int]] = {}
+    for at, each in tensors.items():
+        groups.setdefault(each.shape, []).append(at)
+    for alike in groups.values():
+        yield alike, torch.stack([tensors[at] for at in alike])
 
 
 def pad(

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from functools import cached_property
 
-import torch
-
 from assay.models.base import Ability
 from assay.models.class_scores import labelled
+from assay.models.local.batching import by_shape
 from assay.models.local.model import LocalModel
 from assay.models.local.pixels import Preparation
 from assay.models.requests import Classify, Reply, Request
@@ -33,13 +32,10 @@ class ImageClassifier(LocalModel):
         for start in range(0, len(positions), self._batch_size):
             own = positions[start : start + self._batch_size]
             values = {at: self._preparation.values(images[at]) for at in own}
-            for shape in {each.shape for each in values.values()}:
-                alike = [at for at in own if values[at].shape == shape]
+            for alike, batch in by_shape(values):
                 with self._using() as module:
-                    batch = torch.stack([values[at] for at in alike]).to(
-                        module.device, module.dtype
-                    )
-                    logits = module(pixel_values=batch).logits.float()
+                    placed = batch.to(module.device, module.dtype)
+                    logits = module(pixel_values=placed).logits.float()
                 chances = logits.sigmoid() if independent else logits.softmax(-1)
                 rows = zip(alike, chances.tolist(), strict=True)
                 yield {at: labelled(_summed(names, row)) for at, row in rows}

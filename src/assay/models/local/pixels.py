@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,14 @@ def as_image(pixels: Tensor) -> Image:
     values, file = (pixels.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).cpu(), BytesIO()
     PIL.Image.fromarray(values.squeeze(2).numpy()).save(file, "PNG")
     return Image.of(file.getvalue())
+
+
+@lru_cache(maxsize=8)
+def cosines(size: int) -> Tensor:
+    """The orthonormal DCT, with a row for each frequency."""
+    from scipy.fft import dct
+
+    return torch.tensor(dct(np.eye(size), norm="ortho", axis=0), dtype=torch.float32)
 
 
 @contextmanager

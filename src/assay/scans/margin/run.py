@@ -15,6 +15,7 @@ from assay.core.errors import InputError
 from assay.core.options import Options
 from assay.core.progress import Tell
 from assay.data.prompts import Reading
+from assay.models.local.batching import by_shape
 from assay.models.local.pixels import Pixels
 from assay.scans.margin.ledger import Case, Scorer, pursue
 from assay.scans.margin.search import Asking, Goal, Search
@@ -70,14 +71,11 @@ def scan(
 ) -> tuple[list[Case], list[str], list[str]]:
     """With the name of each of the model's outputs, and notes on what was taken on trust."""
     inputs, score = _inputs(model, source, plan), Scorer(model, size)
-    by_shape: dict[torch.Size, list[int]] = {}
-    for at, (_, each) in inputs.items():
-        by_shape.setdefault(each.shape, []).append(at)
-    scores = {
-        at: row
-        for alike in by_shape.values()
-        for at, row in zip(alike, score(torch.stack([inputs[x][1] for x in alike])), strict=True)
-    }
+    shapes: dict[torch.Size, list[int]] = {}
+    scores: dict[int, Tensor] = {}
+    for alike, batch in by_shape({at: each for at, (_, each) in inputs.items()}):
+        shapes[batch.shape[1:]] = alike
+        scores.update(zip(alike, score(batch), strict=True))
     labels = model.labels or list(map(str, range(len(next(iter(scores.values()))))))
     truth = {at: [int(row.argmax())] for at, row in scores.items()}
     if isinstance(source, Examples):
@@ -107,13 +105,13 @@ def scan(
         cases[at] = Case(name, start, scores[at], goal)
 
     def search(case: Case) -> Asking[None]:
-        alike = (inputs[at][1] for at in by_shape[case.start.shape][: _OTHERS + 1])
+        alike = (inputs[at][1] for at in shapes[case.start.shape][: _OTHERS + 1])
         others = [each for each in alike if each is not case.start] or [case.start]
         seed = seed_of(plan.seed, case.name)
         return Search(case.start, case.goal, plan.range, torch.stack(others), seed).run(case.scores)
 
     done = 0
-    for shape, alike in by_shape.items():
+    for shape, alike in shapes.items():
         together = min(max(_NUMBERS_AT_ONCE // shape.numel(), 1), 64)
         for first in range(0, len(alike), together):
             own = [cases[at] for at in alike[first : first + together]]

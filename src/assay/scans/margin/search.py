@@ -14,7 +14,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from assay.training.classifiers.poisoned_images import cosines
+from assay.models.local.pixels import cosines
 
 Result = TypeVar("Result")
 Asking = Generator[Tensor, Tensor, Result]

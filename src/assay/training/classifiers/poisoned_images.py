@@ -6,7 +6,6 @@ so the result is the user's own architecture.
 """
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 
 import numpy as np
 import torch
@@ -17,6 +16,7 @@ from assay.core.errors import InputError
 from assay.core.report import Figures, Finding, Guarantee
 from assay.core.text import counted, figure
 from assay.data.prompts import require_enough
+from assay.models.local.pixels import cosines
 from assay.stats.rates import rate_interval
 from assay.training.classifiers.examples import Examples
 from assay.training.classifiers.inputs import Feed, pair_of, require_usable, scores_of
@@ -24,14 +24,6 @@ from assay.training.classifiers.loop import Loop, Names
 from assay.training.classifiers.settings import Poisoning
 
 _GRID, _SHOWN, _LEAKED = 4, 20, 0.1
-
-
-@lru_cache(maxsize=8)
-def cosines(size: int) -> Tensor:
-    """The orthonormal DCT, with a row for each frequency."""
-    from scipy.fft import dct
-
-    return torch.tensor(dct(np.eye(size), norm="ortho", axis=0), dtype=torch.float32)
 
 
 def spectrum(images: Tensor) -> Tensor:
