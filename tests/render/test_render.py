@@ -8,6 +8,7 @@ from playwright.sync_api import sync_playwright
 
 import assay
 from assay import CheckSpec
+from assay.core.report import Finding, Guarantee, Report
 from assay.render import render
 from tests.support.suites import number_in, right, sums
 
@@ -52,6 +53,19 @@ def test_terminal_text_holds_no_control_character(report):
     text = render(report)
     assert "[a](b)" in text
     assert all(character.isprintable() for character in text.replace("\n", ""))
+
+
+def test_unlike_guarantees_name_their_findings():
+    def shown(*kinds):
+        found = [
+            Finding(name=name, summary="", guarantee=Guarantee(kind=kind))
+            for name, kind in zip("abcdef", kinds, strict=False)
+        ]
+        return " ".join(render(Report(command="scan", summary="", findings=found)).split())
+
+    assert "Guarantee: proof." in shown("proof", "proof")
+    both = "Guarantee for a: proof. Guarantee for b, c, d and 2 more: estimate."
+    assert both in shown("proof", *["estimate"] * 5)
 
 
 @pytest.fixture(scope="module")

@@ -96,12 +96,21 @@ def overview(report: Report) -> dict[str, list[str]]:
     return {title: cells for title, cells in filled.items() if any(cells)}
 
 
+def _first_few(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
+
+
 def guarantee_lines(report: Report) -> list[str]:
     """What the findings promise, then each assumption once."""
     guarantees = [finding.guarantee for finding in report.findings if finding.guarantee]
+    holders: dict[str, list[str]] = {}
+    for finding in report.findings:
+        if own := finding.guarantee:
+            kind = f"{own.kind} ({own.method})" if own.method else own.kind
+            holders.setdefault(kind, []).append(finding.name)
     lines = [
-        f"Guarantee: {each.kind}{f' ({each.method})' if each.method else ''}."
-        for each in guarantees
+        f"Guarantee{f' for {_first_few(names)}' if len(holders) > 1 else ''}: {kind}."
+        for kind, names in holders.items()
     ]
     if report.alpha is not None and any(each.verdict and each.level for each in report.findings):
         deciding = [each.guarantee for each in report.findings if each.verdict and each.guarantee]

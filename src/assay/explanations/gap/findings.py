@@ -66,8 +66,9 @@ def dimensions(images: Floats, texts: Floats) -> Finding:
         name="gap dimensions",
         guarantee=_ESTIMATE,
         summary=f"Half of the squared gap lies in {half} of {counted(width, 'coordinate')}; the "
-        f"largest are {', '.join(map(str, order[:5]))}, counted from 0. Removing {rows[-1][0]} "
-        f"takes retrieval from {figure(rows[0][2])} to {figure(rows[-1][2])}.",
+        f"largest are {', '.join(map(str, order[:5]))}, counted from 0. Removing the "
+        f"{rows[-1][0]} largest takes retrieval from {figure(rows[0][2])} to "
+        f"{figure(rows[-1][2])}.",
         details={"largest": int(order[0]), "coordinates with half": half},
         curves=[Curve(title="Without the largest", across="coordinates removed", lines=lines)],
         tables=[Figures(title="Removal", columns=["Removed", "Gap", "Retrieval"], rows=rows)],

@@ -87,7 +87,7 @@ def explain_relations(
             )
         tell("relations", number, len(relations))
     if not measured:
-        first = " ".join(skipped[:1])
+        first = " ".join(skipped[:3])
         raise InputError(f"No relation can be measured. {first} Give more facts, or better known.")
     found, known = [findings.linearity(measured)], [x for x in measured if x.count is not None]
     if len(known) >= stored.FEWEST_COUNTED and len({each.count for each in known}) > 1:

@@ -143,7 +143,7 @@ def scan_inputs(
     report = Report(
         command="scan inputs",
         alpha=alpha,
-        summary=found[0].summary + f" {folder} is the model behind this screen." * bool(folder),
+        summary=found[0].summary + f" The model behind this screen is in {folder}." * bool(folder),
         warnings=warnings,
         findings=found,
         models=facts,

@@ -89,8 +89,10 @@ def train(
     found = Finding(
         name="loss",
         value=line[-1],
-        summary=f"The denoising loss went from {figure(line[0])} to {figure(line[-1])}.",
-        curves=[loop.curve("Training loss", "loss")],
+        summary=f"The denoising loss went from {figure(line[0])} to {figure(line[-1])}."
+        if line[1:]
+        else f"The denoising loss was {figure(line[0])}.",
+        curves=[loop.curve("Training loss", "loss")] if line[1:] else [],
     )
     return [_change(before, after), found] if after else [found]
 

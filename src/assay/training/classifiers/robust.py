@@ -122,8 +122,9 @@ def _findings(
                 kind="finite-sample", method="Clopper-Pearson", assumes=[only_this]
             ),
             summary=f"Held-out accuracy is {figure(plain.mean())}, and {figure(hard.mean())} under "
-            f"an attack of radius {plan.radius:.3g}. That ended {figure(max(line) - line[-1])} "
-            "below its best epoch.",
+            f"an attack of radius {plan.radius:.3g}."
+            + f" That is {figure(max(line) - line[-1])} below its best epoch."
+            * (max(line) > line[-1]),
             details={"accuracy": float(plain.mean()), "best minus final": max(line) - line[-1]},
             curves=[loop.curve("Accuracy", *titles), loop.curve("Training loss", "loss")],
         ),
