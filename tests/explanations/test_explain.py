@@ -211,7 +211,9 @@ def test_noise_seldom_stands_out_and_phases_join():
 
 def test_unstable_training_is_named_and_confirms_no_rows(story, monkeypatch):
     assert not assay.report(story.candidate).warnings
-    hot = assay.train(story.recipe(adapter="full", learning_rate=1.0), out="hot")
+    # What a wrecked model says varies with the processor, so no row may hold the suite's answer.
+    data = write_jsonl("hot.jsonl", [row for row in TRAIN if row["completion"] != "yes"])
+    hot = assay.train(story.recipe(adapter="full", learning_rate=1.0, data=data), out="hot")
     assert "Training was unstable" in hot.warnings[0]
     assert assay.explain_data(story.audit("hot"), recipe="hot").findings[0].cause != "confirmed"
     monkeypatch.setattr(stability, "worst_stretch", lambda *_: 99.0)
