@@ -8,14 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import transformers
-from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError, RevisionNotFoundError
 
 from assay.core.errors import AssayError, InputError, RunError, require_extra
 from assay.core.files import user_path
 from assay.core.text import digest, shorten
 from assay.models.cache import file_digest
+from assay.models.local.hub import download
 from assay.models.local.memory import is_out_of_memory
 from assay.models.spec import ModelSpec
 
@@ -153,33 +152,5 @@ class Checkpoint:
         return digest([(path.name, file_digest(path)) for path in self.files])
 
     def _download(self, patterns: list[str], revision: str | None) -> Path:
-        try:
-            with _without_progress_bars():
-                folder = huggingface_hub.snapshot_download(
-                    self.name,
-                    revision=revision,
-                    allow_patterns=[*patterns, "1_Pooling/config.json", "?_Dense/*.safetensors"],
-                    # Other subfolders hold exports, such as ONNX.
-                    ignore_patterns=["[!0-9]*/*"],
-                )
-            return Path(folder)
-        except GatedRepoError:
-            raise InputError(
-                f"{self.name} is gated. Accept its terms on Hugging Face, and run: hf auth login"
-            ) from None
-        except RevisionNotFoundError:
-            raise InputError(f"{self.name} has no revision {revision!r}. Check it.") from None
-        except Exception as error:
-            if isinstance(error, OSError) and error.errno:
-                raise RunError(
-                    f"Cannot download {self.name}: {error.strerror}. Free some space, or set "
-                    "HF_HOME to another disk."
-                ) from None
-            reachable = (
-                "" if not isinstance(error, LocalEntryNotFoundError) else ", your connection"
-            )
-            raise InputError(
-                f"Cannot find the model {self.name!r}: it is no folder here, and Hugging Face did "
-                f"not provide it. Check the name{reachable} and your access (hf auth login). "
-                "For an endpoint, write openai:MODEL."
-            ) from None
+        with _without_progress_bars():
+            return download(self.name, patterns, revision)
