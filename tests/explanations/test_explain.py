@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import load_file
 from typer.testing import CliRunner
 
 import assay
@@ -148,6 +149,10 @@ def test_a_reward_model_as_candidate_is_explained_and_repaired(story):
     choices = [{**item, "choices": ["yes", "no"]} for item in suite()]
     assert assay.audit("before", "after", suite=choices, out="run", tolerance=0.2).verdict == "fail"
     assert top(assay.explain_data("run")) == PLANTED
+    learner = Learner(assay.ModelSpec(model="after"), rewards=True)
+    Viewpoint(learner, []).rewind()
+    saved = load_file("after/adapter_model.safetensors")["base_model.model.score.weight"]
+    assert learner.module.score.weight.tolist() == saved.tolist()
     with pytest.raises(InputError, match="repaired by retraining"):
         assay.repair("run", method="npo", out="fixed")
     assert assay.repair("run", rows=sorted(PLANTED), out="fixed").verdict == "pass"

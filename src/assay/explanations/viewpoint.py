@@ -102,13 +102,24 @@ class Viewpoint:
                     left, _, right = torch.svd_lowrank(change, min(2 * RANK, *change.shape))
                 yield layer, (left[:, :RANK], right[:, :RANK])
 
+    def _keep_new_head(self) -> None:
+        """Taking an adapter off leaves the base's own head, which is random if it had none."""
+        network = self.learner.network
+        base = network.checkpoint.config
+        classifies = "ForSequenceClassification" in str(base.architectures)
+        if network.head_size and not (classifies and base.num_labels == network.head_size):
+            for name, layer in list(self.learner.module.named_modules()):
+                if f"{name}.".endswith(_HEADS) and hasattr(layer, "original_module"):
+                    layer.original_module = layer.modules_to_save["default"]
+
     def rewind(self) -> None:
-        """Put the weights back to where training began. A reward model keeps its head."""
+        """Put the weights back to where training began. A head that it added stays as trained."""
         learner = self.learner
         if learner.adapter is not None and learner.anchor is None:
             self._factors = {
                 layer.get_submodule("base_layer"): each for layer, each in self._factors.items()
             }
+            self._keep_new_head()
             module = learner.module
             learner.module = module.unload() if hasattr(module, "unload") else module.base_model
             if learner.adapter.rewrites_base:
