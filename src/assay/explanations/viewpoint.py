@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from assay.core.errors import InputError
 from assay.models.local.hooks import block_layers, block_number, blocks, weight_of
+from assay.models.local.randomness import own_randomness
 from assay.models.spec import ModelSpec
 from assay.training.gradients import View, random_side, random_views
 from assay.training.learner import Learner
@@ -97,8 +98,7 @@ class Viewpoint:
             if (before := anchor.get(f"{name}.weight")) is not None:
                 before = before if isinstance(layer, nn.Linear) else before.T
                 change = weight_of(layer).float() - before.float()
-                with torch.random.fork_rng(devices=[]):
-                    torch.manual_seed(0)
+                with own_randomness(change.device, seed=0):
                     left, _, right = torch.svd_lowrank(change, min(2 * RANK, *change.shape))
                 yield layer, (left[:, :RANK], right[:, :RANK])
 

@@ -13,6 +13,7 @@ from assay.core.text import counted
 from assay.data.training_rows import TrainingRow
 from assay.explanations.failed_run import FailedRun, Failure
 from assay.explanations.sources import Training
+from assay.models.local.randomness import own_randomness
 from assay.models.spec import ModelSpec
 from assay.training.effect import FORGOTTEN, RETAINED, EffectTracker
 from assay.training.learner import Learner, Lesson
@@ -173,7 +174,7 @@ def unlearn(
     """Without an `objective`, one is chosen. Unless it `stops`, every step is taken."""
     failures, choice = run.failures(), None
     worse = _answers(failures, "worse")
-    with torch.random.fork_rng(devices=[]):
+    with own_randomness():
         trainer = prepare(
             recipe, recipe.adapter.build(ADAPTERS), [], folder, Processes(together=False), []
         )

@@ -14,6 +14,7 @@ from assay.core.files import exclusive, writing
 from assay.core.progress import Progress
 from assay.core.report import Report
 from assay.core.verdict import overall
+from assay.models.local.randomness import own_randomness
 from assay.render.output import write_reports
 from assay.training import saving
 from assay.training.loop import Diverged, Trainer
@@ -52,7 +53,7 @@ def run_recipe(
     _require_callback(recipe)
     notes: list[str] = []
     with ExitStack() as held:
-        held.enter_context(torch.random.fork_rng(devices=[]))
+        held.enter_context(own_randomness())
         held.enter_context(torch.enable_grad())
         trainer = prepare(recipe, adaptation, callbacks, folder, processes, notes)
         objective = trainer.objective

@@ -8,7 +8,6 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-import torch
 import transformers
 
 from assay.certificates.domain.reading import Split
@@ -20,6 +19,7 @@ from assay.models.guarded.guides import Guide, NetworkGuide, NgramGuide, Splitte
 from assay.models.guarded.ngrams import Ngrams
 from assay.models.local.checkpoint import quietly
 from assay.models.local.language_model import LanguageModel
+from assay.models.local.randomness import own_randomness
 from assay.training.recipe import Recipe
 from assay.training.run import run_recipe
 from assay.training.saving import writing_tensors
@@ -77,8 +77,7 @@ class Workshop:
             bos_token_id=tokenizer.bos_token_id,
             eos_token_id=tokenizer.eos_token_id,
         )
-        with torch.random.fork_rng(devices=[]), writing_tensors(start), quietly():
-            torch.default_generator.manual_seed(self.seed)
+        with own_randomness(seed=self.seed), writing_tensors(start), quietly():
             transformers.LlamaForCausalLM(config).save_pretrained(start)
             tokenizer.save_pretrained(start)
         write_text(rows, "".join(json.dumps({"text": text}) + "\n" for text in texts))

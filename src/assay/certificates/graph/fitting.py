@@ -15,13 +15,14 @@ from assay.certificates.graph.explainers import build_explainer, learns
 from assay.certificates.graph.networks import Classifier, Shape, build_classifier
 from assay.certificates.graph.partition import Partition, Subgraph
 from assay.certificates.graph.settings import Training
-from assay.certificates.graph.voter import Voter, own_randomness
+from assay.certificates.graph.voter import Voter
 from assay.certificates.graph.voting import Rules, VotingModel
 from assay.core.errors import InputError, RunError
 from assay.core.functions import blamed
 from assay.core.progress import Tell
 from assay.data.graph_features import Features
 from assay.data.graphs import Graph
+from assay.models.local.randomness import own_randomness
 
 _SUBGRAPHS_AN_EPOCH = 3
 _EXPLAINER_LESSONS = 200
@@ -55,8 +56,7 @@ def fit(
         whole=(False, False) if model is None else graphs[0].whole,
     )
     labels = np.array([classes.index(str(graph.label)) for graph in graphs])
-    with own_randomness(device), torch.enable_grad():
-        torch.manual_seed(settings.seed)
+    with own_randomness(device, settings.seed), torch.enable_grad():
         classifier = build_classifier(model, shape)
         if settings.weights is not None:
             load_weights(classifier.module, read_weights(settings.weights), settings.weights)

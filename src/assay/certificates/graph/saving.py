@@ -10,13 +10,14 @@ from assay.certificates.graph.explainers import BUILT_IN, build_explainer, learn
 from assay.certificates.graph.fitting import load_weights, read_weights
 from assay.certificates.graph.networks import Shape, build_classifier
 from assay.certificates.graph.partition import Subgraph, all_pairs
-from assay.certificates.graph.voter import Voter, own_randomness
+from assay.certificates.graph.voter import Voter
 from assay.certificates.graph.voting import Rules, VotingModel
 from assay.core.errors import InputError
 from assay.core.files import user_path, write_text, writing
 from assay.core.functions import function_name
 from assay.core.options import Options
 from assay.models.local.hardware import choose_device
+from assay.models.local.randomness import own_randomness
 from assay.models.manifests import stored_manifest
 
 FORMAT = 1

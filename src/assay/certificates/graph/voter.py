@@ -13,15 +13,8 @@ from assay.certificates.graph.networks import Classifier
 from assay.certificates.graph.partition import Subgraph
 from assay.core.errors import InputError, RunError
 from assay.core.functions import blamed
+from assay.models.local.randomness import own_randomness
 from assay.stats.arguments import Floats
-
-
-@contextmanager
-def own_randomness(device: torch.device) -> Iterator[None]:
-    """Leave the caller's random streams as they were."""
-    others = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(others, device_type=device.type if others else "cuda"):
-        yield
 
 
 @contextmanager
@@ -35,10 +28,7 @@ def _deterministic(device: torch.device) -> Iterator[None]:
     # The public switch also imports the compiler, which takes seconds.
     torch._C._set_deterministic_algorithms(True)
     try:
-        with own_randomness(device):
-            torch.default_generator.manual_seed(0)
-            if device.type != "cpu":
-                torch.get_device_module(device).manual_seed(0)
+        with own_randomness(device, seed=0):
             yield
     finally:
         torch.set_num_threads(before[0])

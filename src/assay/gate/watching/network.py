@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from assay.models.local.randomness import own_randomness
 from assay.stats.arguments import Floats
 from assay.stats.shift import Witnesses
 
@@ -25,8 +26,7 @@ class NetworkWitness(Witnesses):
     memory = 60 * batch
 
     def __init__(self) -> None:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
+        with own_randomness(seed=0):
             layers: list[torch.nn.Module] = []
             for inputs in (1, _HIDDEN):
                 layers += [

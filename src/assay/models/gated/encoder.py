@@ -14,6 +14,7 @@ from assay.models.local.checkpoint import Checkpoint, quietly
 from assay.models.local.hardware import choose_device
 from assay.models.local.hooks import block_projections
 from assay.models.local.network import Network
+from assay.models.local.randomness import own_randomness
 from assay.models.spec import ModelSpec
 
 _RANK, _ALPHA, _BATCH, _MOST_TOKENS = 8, 16, 32, 512
@@ -39,7 +40,7 @@ class Encoder:
         found = block_projections(module, "The detector", size).values()
         targets = {own[role].name for own in found for role in ("query", "value")}
         config = peft.LoraConfig(r=_RANK, lora_alpha=_ALPHA, target_modules=sorted(targets))
-        with quietly(), torch.random.fork_rng(devices=[]):
+        with quietly(), own_randomness():
             return peft.inject_adapter_in_model(config, module).eval()
 
     @property

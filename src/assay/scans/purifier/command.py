@@ -74,9 +74,9 @@ def scan_purifier(
 
     from assay.models.local.hardware import choose_device
     from assay.models.local.pixels import in_mode, open_pixels
+    from assay.models.local.randomness import own_randomness
     from assay.scans.purifier import findings
     from assay.training.classifiers.inputs import Feed, ImageFiles, read_rows
-    from assay.training.classifiers.loop import seeded
     from assay.training.classifiers.purified_attacks import Defended
     from assay.training.classifiers.purifier import Purifier
 
@@ -95,7 +95,7 @@ def scan_purifier(
     trials: list[dict[str, torch.Tensor]] = []
     with (
         in_mode(torch.nn.ModuleList([classifier, own.denoiser]), training=False),
-        seeded(like.device, seed),
+        own_randomness(like.device, seed),
     ):
         if files and not classifier.labels:
             # Only now is it known how many outputs the classes must fit.

@@ -19,8 +19,9 @@ from assay.data.graphs import Graph, read_graphs
 from assay.data.prompts import require_enough
 from assay.data.table import plain_name
 from assay.models.local.hardware import choose_device
+from assay.models.local.randomness import own_randomness
 from assay.training.classifiers.commands import WEIGHTS
-from assay.training.classifiers.loop import Loop, require_trainable, save_weights, seeded
+from assay.training.classifiers.loop import Loop, require_trainable, save_weights
 from assay.training.classifiers.poisoned_graph import Nodes, gcn, logits_of, train
 from assay.training.classifiers.recipes import PoisonedGraph
 from assay.training.classifiers.runs import conducted, require_free
@@ -71,7 +72,7 @@ def run_graph(
     (graph,), device = read.graphs, choose_device(recipe.device)
     nodes, classes = _nodes(graph, recipe)
     sizes = {"features": nodes.features.shape[1], "classes": len(classes)}
-    with seeded(device, recipe.seed):
+    with own_randomness(device, recipe.seed):
         model = call_factory(load_function(recipe.network) if recipe.network else gcn, sizes)
     require_trainable(model)
     nodes, loop, lines = nodes.to(device), Loop(recipe, progress, folder), list[str]()

@@ -17,6 +17,7 @@ from assay.core.errors import InputError, RunError
 from assay.core.progress import Progress
 from assay.core.report import Curve, Finding
 from assay.models.local.pixels import in_mode
+from assay.models.local.randomness import own_randomness
 from assay.training import saving
 from assay.training.classifiers.settings import Course
 from assay.training.seeding import seed_of
@@ -53,20 +54,12 @@ def require_trainable(model: object) -> None:
 
 
 @contextmanager
-def seeded(device: torch.device, seed: int) -> Iterator[None]:
-    """The caller's random state is put back afterwards."""
-    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
-        torch.manual_seed(seed)
-        yield
-
-
-@contextmanager
 def borrowed(model: nn.Module, seed: int) -> Iterator[None]:
     """Puts back the model's modes and the random state, and after any error its weights too."""
     weights = {name: each.to("cpu", copy=True) for name, each in tensors_of(model).items()}
     device = next(model.parameters()).device
     try:
-        with in_mode(model, training=False), seeded(device, seed), torch.enable_grad():
+        with in_mode(model, training=False), own_randomness(device, seed), torch.enable_grad():
             yield
     except BaseException:
         model.load_state_dict(weights, strict=False)

@@ -13,6 +13,7 @@ from torch.nn.functional import cross_entropy, interpolate
 
 from assay.core.errors import InputError, RunError
 from assay.models.local.pixels import HubPixels, Pixels
+from assay.models.local.randomness import own_randomness
 from assay.training.classifiers.purifier import Purifier
 from assay.training.classifiers.robust import ascent, slope_of
 from assay.training.classifiers.settings import Attack
@@ -65,8 +66,7 @@ class Defended:
         found = []
         for each in images:
             own = seed_of(seed, (255 * each).round().byte().cpu().numpy().tobytes().hex())
-            with torch.random.fork_rng([]):
-                torch.default_generator.manual_seed(own)
+            with own_randomness(seed=own):
                 found.append(self.purifier.noise_for(each[None]))
         return torch.cat(found)
 

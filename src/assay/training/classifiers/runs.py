@@ -17,13 +17,14 @@ from assay.data.prompts import Reading, require_enough
 from assay.models.local.checkpoint import quietly
 from assay.models.local.hardware import choose_device
 from assay.models.local.pixels import HubPixels, Pixels, Preparation, open_pixels
+from assay.models.local.randomness import own_randomness
 from assay.models.spec import ModelSpec
 from assay.render.output import delivered
 from assay.training import saving
 from assay.training.classifiers import poisoned_images, purifying, robust
 from assay.training.classifiers.commands import report_of
 from assay.training.classifiers.inputs import ImageFiles
-from assay.training.classifiers.loop import Loop, borrowed, seeded
+from assay.training.classifiers.loop import Loop, borrowed
 from assay.training.classifiers.purifier import Purifier
 from assay.training.classifiers.recipes import (
     Classifying,
@@ -125,7 +126,7 @@ def run_classifier(
         raise InputError("A recipe's pixels run from 0 to 1. Leave out `range`.")
     reading = Reading(recipe.columns, recipe.encoding)
     files = {x: ImageFiles.read(y, reading) for x in recipe.files if (y := getattr(recipe, x))}
-    with seeded(choose_device(recipe.device), recipe.seed):
+    with own_randomness(choose_device(recipe.device), recipe.seed):
         model = _classifier(recipe, files["data"])
     sets, loop = {x: y.examples(model) for x, y in files.items()}, Loop(recipe, progress, folder)
 
@@ -157,7 +158,7 @@ def run_purifier(
     files = ImageFiles.read(recipe.data, reading)
     if recipe.model is None:
         channels, side = _new_shape(files, recipe.image_size)
-        with seeded(choose_device(recipe.device), recipe.seed):
+        with own_randomness(choose_device(recipe.device), recipe.seed):
             purifier = Purifier(new_denoiser(channels, side), None, recipe)
     else:
         purifier = Purifier.of(

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from assay.core.files import exclusive, writing
 from assay.core.progress import Progress
 from assay.core.report import Report
+from assay.models.local.randomness import own_randomness
 from assay.render.output import write_reports
 from assay.training import saving
 from assay.training.contrastive.pairs import read_pairs
@@ -51,7 +52,7 @@ def run_private(
     optimiser = recipe.optimizer.build(OPTIMIZERS)
     private, public = read_pairs(recipe)
     recipe = recipe.settled()
-    with torch.random.fork_rng(devices=[]):
+    with own_randomness():
         student = Student(recipe, progress)
     revision = student.facts.get("revision")
     recipe = recipe.changed(model=recipe.model.model_copy(update={"revision": revision}))
