@@ -320,6 +320,13 @@ def test_an_adapter_that_changes_nothing_is_flagged(tiny):
     assert "identical" not in str(assay.audit(tiny.llama, "trained", suite=CHOICES).warnings)
 
 
+def test_auditing_an_adapter_leaves_the_callers_random_stream_alone(tiny):
+    lora(tiny.llama, "trained")
+    before = torch.get_rng_state()
+    assay.audit(tiny.llama, "trained", suite=CHOICES)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
 def test_missing_weights_are_not_filled_in_at_random(tiny):
     shutil.copytree(tiny.llama, "partial")
     weights = {k: w.clone() for k, w in load_file("partial/model.safetensors").items()}

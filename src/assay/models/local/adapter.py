@@ -13,6 +13,7 @@ from assay.core.errors import InputError
 from assay.core.text import shorten
 from assay.models.local.checkpoint import Checkpoint, loading
 from assay.models.local.memory import is_out_of_memory
+from assay.models.local.randomness import own_randomness
 from assay.models.spec import ModelSpec
 
 _SAVED_TWICE = re.compile(r"\.(modules_to_save|original_module)\.")
@@ -96,7 +97,8 @@ class Adapter:
         import peft
 
         folder = str(self.checkpoint.folder)
-        with loading(f"the adapter {self.checkpoint.name}"):
+        # PEFT draws new weights before it reads the saved ones.
+        with loading(f"the adapter {self.checkpoint.name}"), own_randomness(module.device, seed=0):
             self._resize_vocabulary(module)
             try:
                 if any(map(_SAVED_TWICE.search, self._shapes)):
