@@ -1,3 +1,6 @@
+import os
+import sys
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -12,6 +15,14 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("assay")
+
+# The oracles need float32, and an accelerator would be chosen with half precision.
+if not os.environ.get("ASSAY_TEST_GPU"):
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    if sys.platform == "darwin":
+        import torch
+
+        torch.backends.mps.is_available = lambda: False
 
 
 @pytest.fixture(autouse=True)
