@@ -77,6 +77,22 @@ def test_the_commit_that_a_mirror_holds_is_taken(files, settings):
     assert (folder / "model.safetensors").read_bytes() == b"weights"
 
 
+def test_a_part_of_the_announced_commit_in_the_cache_is_not_taken_for_the_whole(files, tmp_path):
+    files |= {"config.json": b"{}", "tokenizer.json": b"[]"}
+    begun = tmp_path / "hub/models--some--model/snapshots" / ANNOUNCED
+    begun.mkdir(parents=True)
+    (begun / "config.json").write_text("{}")
+    assert (download("some/model", ["*.json"], None) / "tokenizer.json").is_file()
+
+
+def test_what_was_downloaded_opens_offline(files, monkeypatch):
+    files["config.json"] = b"{}"
+    folder = download("some/model", ["*.json"], None)
+    files.clear()
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert download("some/model", ["*.json"], None) == folder
+
+
 def test_a_model_that_the_mirror_lacks_is_named(files):
     with pytest.raises(InputError, match="Cannot find the model 'some/model'"):
         download("some/model", ["*.json"], None)

@@ -1,26 +1,28 @@
 """Downloading a model's files from the Hugging Face Hub, or a mirror of it."""
 
+import re
 from contextlib import suppress
-from functools import partial
-from http import HTTPStatus
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub.errors import (
-    EntryNotFoundError,
-    GatedRepoError,
-    HfHubHTTPError,
-    LocalEntryNotFoundError,
-    RevisionNotFoundError,
-)
+from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError, RevisionNotFoundError
 
 from assay.core.errors import InputError, RunError
+
+_COMMIT = re.compile("[0-9a-f]{40}")
 
 
 def download(name: str, patterns: list[str], revision: str | None) -> Path:
     """The folder that holds the matching files, which is named by their commit."""
     try:
-        return _snapshot(name, patterns, revision)
+        folder = huggingface_hub.snapshot_download(
+            name,
+            revision=_served_commit(name, revision),
+            allow_patterns=[*patterns, "1_Pooling/config.json", "?_Dense/*.safetensors"],
+            # Other subfolders hold exports, such as ONNX.
+            ignore_patterns=["[!0-9]*/*"],
+        )
+        return Path(folder)
     except GatedRepoError:
         raise InputError(
             f"{name} is gated. Accept its terms on Hugging Face, and run: hf auth login"
@@ -41,22 +43,17 @@ def download(name: str, patterns: list[str], revision: str | None) -> Path:
         ) from None
 
 
-def _snapshot(name: str, patterns: list[str], revision: str | None) -> Path:
-    fetch = partial(
-        huggingface_hub.snapshot_download,
-        name,
-        allow_patterns=[*patterns, "1_Pooling/config.json", "?_Dense/*.safetensors"],
-        # Other subfolders hold exports, such as ONNX.
-        ignore_patterns=["[!0-9]*/*"],
-    )
-    try:
-        return Path(fetch(revision=revision))
-    except LocalEntryNotFoundError as error:
-        cause = error.__cause__
-        if isinstance(cause, HfHubHTTPError) and cause.response.status_code == HTTPStatus.NOT_FOUND:
-            # A mirror may announce a newer commit than it holds. The files it serves name theirs.
+def _served_commit(name: str, revision: str | None) -> str | None:
+    """The commit that the files at `revision` come from, or else `revision`.
+
+    A mirror may announce a commit whose files it cannot list, and a snapshot of that one fails,
+    or silently holds only what is cached.
+    """
+    if not _COMMIT.fullmatch(revision or ""):
+        with suppress(Exception):  # The snapshot then names the cause, or comes from the cache.
             for file in ("config.json", "adapter_config.json"):
-                with suppress(EntryNotFoundError):
+                # Asked first, since a download would retry for long without a connection.
+                if huggingface_hub.HfApi().file_exists(name, file, revision=revision):
                     served = huggingface_hub.hf_hub_download(name, file, revision=revision)
-                    return Path(fetch(revision=Path(served).parent.name))
-        raise
+                    return Path(served).parent.name
+    return revision
