@@ -48,6 +48,7 @@ def profiled(*flaws):
 
 
 @pytest.mark.parametrize("flaw", BEHAVIOURS)
+@pytest.mark.slow
 def test_a_flaw_moves_its_own_check_and_no_other(flaw):
     pairs = zip(profiled(), profiled(flaw), strict=True)
     ((sound, flawed),) = [(one, other) for one, other in pairs if one.value != other.value]

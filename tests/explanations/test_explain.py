@@ -78,6 +78,7 @@ def test_a_recipe_that_does_not_bring_the_regression_back_confirms_nothing(story
     assert "differs from the candidate's own in learning_rate, epochs" in report.warnings[0]
 
 
+@pytest.mark.slow
 def test_rows_that_the_candidate_never_saw_are_never_suspects(story):
     long = [{"prompt": "red " * 12, "completion": "no"}]
     recipe = story.recipe(data=write_jsonl("t.jsonl", TRAIN + long), max_length=40)
@@ -89,6 +90,7 @@ def test_rows_that_the_candidate_never_saw_are_never_suspects(story):
         assay.explain_data(run)
 
 
+@pytest.mark.slow
 def test_a_second_confirmation_uses_other_items(story):
     run = story.audit(all_items=True, items=56)
     assert assay.explain_data(run, recipe=story.candidate).findings[0].items == 16
@@ -106,6 +108,7 @@ def test_an_adapter_that_was_trained_further_is_rewound_to_the_one_before(story)
     assert top(assay.explain_data(story.audit("second"))) == PLANTED
 
 
+@pytest.mark.slow
 def test_an_unlearned_model_is_traced_to_the_rows_that_taught_it(story):
     assay.repair(story.audit(), method="npo", rows=[20], steps=1, out="half")
     (finding,) = assay.explain_data(story.audit("half", out="again")).findings
@@ -125,6 +128,7 @@ def test_a_full_fine_tune_is_compared_with_the_baseline_that_it_came_from(story)
 
 
 @pytest.mark.parametrize("method", ["cosine", "datainf"])
+@pytest.mark.slow
 def test_preference_pairs_are_traced_through_dpo_and_through_a_reward_model(story, method):
     data = write_jsonl("pairs.jsonl", pairs())
     assay.train(story.recipe(data=data, objective="dpo", epochs=8, learning_rate=1e-2), out="dpo")
@@ -214,6 +218,7 @@ def test_noise_seldom_stands_out_and_phases_join():
     assert influential_phases(np.r_[[5] * 4, [1] * 14, [4] * 2]) == [[0, 0.2], [0.9, 1]]
 
 
+@pytest.mark.slow
 def test_unstable_training_is_named_and_confirms_no_rows(story, monkeypatch):
     assert not assay.report(story.candidate).warnings
     # What a wrecked model says varies with the processor, so no row may hold the suite's answer.

@@ -103,6 +103,7 @@ def test_corrections_teach_a_recovery_that_no_demonstration_shows(recipe, start)
 
 
 @pytest.mark.parametrize("objective", ["sft", "dpo"])
+@pytest.mark.slow
 def test_a_resumed_course_ends_as_an_unbroken_one(recipe, objective):
     assert_resumes(recipe | {"objective": objective, "rounds": 2}, 7)
 

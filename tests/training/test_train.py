@@ -204,6 +204,7 @@ def test_dpo_matches_trl(tiny, recipe, monkeypatch):
         torch.testing.assert_close(one.grad.float(), other.grad, atol=1e-5, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_two_processes_under_accelerate_match_one(recipe):
     # The last step of an epoch has one row, which leaves a process with none.
     recipe |= {"objective": "dpo", "optimizer": "sgd", "learning_rate": 0.2}
