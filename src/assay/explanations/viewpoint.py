@@ -104,10 +104,8 @@ class Viewpoint:
 
     def _keep_new_head(self) -> None:
         """Taking an adapter off leaves the base's own head, which is random if it had none."""
-        network = self.learner.network
-        base = network.checkpoint.config
-        classifies = "ForSequenceClassification" in str(base.architectures)
-        if network.head_size and not (classifies and base.num_labels == network.head_size):
+        base, size = self.learner.network.checkpoint, self.learner.network.head_size
+        if size and not (base.classifies_text and base.config.num_labels == size):
             for name, layer in list(self.learner.module.named_modules()):
                 if f"{name}.".endswith(_HEADS) and hasattr(layer, "original_module"):
                     layer.original_module = layer.modules_to_save["default"]

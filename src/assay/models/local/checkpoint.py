@@ -111,6 +111,11 @@ class Checkpoint:
             return transformers.AutoConfig.from_pretrained(self.folder, **self.arguments)
 
     @property
+    def classifies_text(self) -> bool:
+        """Whether its own weights include a head that labels or rates a text."""
+        return str((self.config.architectures or [""])[0]).endswith("ForSequenceClassification")
+
+    @property
     def has_tokenizer(self) -> bool:
         return bool(self._gguf) or any(any(self.folder.glob(name)) for name in _TOKENIZER_FILES)
 

@@ -61,7 +61,7 @@ def _base_and_adapter(spec: ModelSpec) -> tuple[Checkpoint, Adapter | None]:
 def _kind(checkpoint: Checkpoint, adapter: Adapter | None) -> tuple[type[LocalModel], str]:
     config = checkpoint.config
     architecture = (config.architectures or ["ForCausalLM"])[0]
-    if architecture.endswith("ForSequenceClassification"):
+    if checkpoint.classifies_text:
         return Classifier, WITH_HEAD
     if classifies_images(checkpoint):
         return ImageClassifier, FOR_IMAGES
